@@ -1,0 +1,269 @@
+//! The keys behind one lock.
+
+use std::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash},
+    mem,
+};
+
+use hashbrown::HashTable;
+use smallvec::SmallVec;
+
+use super::census::Census;
+use crate::{
+    algorithm::Rule,
+    decision::{Denied, Granted},
+    limit::{
+        Access,
+        ledger::{Ledger, requote},
+        queue::Wakeups,
+        slot::{Account, Manner},
+    },
+    quota::Quota,
+};
+
+/// A key is in at most one of the two tables. Most keys are plain, and cost only their state.
+pub struct Shard<K, R: Rule> {
+    pub default_quota: Quota,
+    /// Keys under the default quota with no gate.
+    pub plain: HashTable<(K, R::State)>,
+    pub special: HashTable<(K, Special<R>)>,
+    /// The latest time seen. Keys are judged no earlier, so dropping an idle key changes no answer
+    /// even if the clock then steps back.
+    pub now: u64,
+    /// How far the clock read behind `now` when the lock was taken.
+    pub lag: u64,
+    /// Taken from the census: one for each key, and some spare while the lock is held.
+    pub permits: usize,
+    /// The hashes of the keys that the lock's holder has been promised room for.
+    pub promised: SmallVec<[u64; 2]>,
+    /// Where the next search for a key to drop begins.
+    pub hand: usize,
+}
+
+pub struct Special<R: Rule> {
+    pub ledger: Ledger<R>,
+    /// Whether its last charge named a quota. If so, a change of the default does not touch it.
+    pub has_plan: bool,
+}
+
+/// What all shards of a limiter share.
+pub struct Context<'a, R, S> {
+    pub rule: &'a R,
+    pub hasher: &'a S,
+    pub census: &'a Census,
+}
+
+/// One caller's key.
+pub struct Lookup<'a, Q: ?Sized> {
+    pub key: &'a Q,
+    pub hash: u64,
+    pub plan: Option<Quota>,
+    pub issuer: u64,
+}
+
+impl<K: Hash + Eq, R: Rule> Shard<K, R> {
+    pub fn new(default_quota: Quota) -> Self {
+        let (plain, special) = (HashTable::new(), HashTable::new());
+        Self {
+            default_quota,
+            plain,
+            special,
+            now: 0,
+            lag: 0,
+            permits: 0,
+            promised: SmallVec::new(),
+            hand: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.plain.len() + self.special.len()
+    }
+
+    /// Starts a turn with the lock, given a reading of the clock from before the lock was won.
+    pub fn begin(&mut self, reading: u64, read_again: impl FnOnce() -> u64) {
+        // Another thread may have got in first, which is no reason to think the clock stepped back.
+        let clock = if reading < self.now { read_again() } else { reading };
+        self.now = self.now.max(clock);
+        self.lag = self.now - clock;
+    }
+
+    /// Ends a turn with the lock.
+    pub fn finish(&mut self, census: &Census) {
+        self.promised.clear();
+        if self.permits > self.len() {
+            census.return_permits(self.permits - self.len());
+            self.permits = self.len();
+        }
+    }
+
+    /// Decides for a stored key where the algorithm alone decides; `None` in every other case.
+    #[inline(always)]
+    pub fn take<Q>(
+        &mut self,
+        rule: &R,
+        lookup: &Lookup<'_, Q>,
+        now: u64,
+        cost: u64,
+        manner: Manner,
+    ) -> Option<Result<Granted, Denied>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        if now < self.now {
+            return None;
+        }
+        self.now = now;
+        let (quota, state) = match &lookup.plan {
+            None => (
+                &self.default_quota,
+                &mut self.plain.find_mut(lookup.hash, |(key, _)| key.borrow() == lookup.key)?.1,
+            ),
+            Some(plan) => match &mut self
+                .special
+                .find_mut(lookup.hash, |(key, _)| key.borrow() == lookup.key)?
+                .1
+            {
+                Special { ledger: Ledger { quota, state, gate: None }, has_plan: true }
+                    if quota == plan && !plan.is_unlimited() =>
+                {
+                    (plan, state)
+                }
+                _ => return None,
+            },
+        };
+        Some(manner.decide(rule, quota, state, now, cost, lookup.issuer))
+    }
+
+    /// Takes the key's ledger out, lets `visitor` work on it, and puts it where it then belongs.
+    pub fn visit<Q, T>(
+        &mut self,
+        context: &Context<'_, R, impl BuildHasher>,
+        lookup: &Lookup<'_, Q>,
+        access: Access,
+        visitor: impl FnOnce(&mut Account<'_, R>) -> T,
+    ) -> T
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let (place, mut entry) = self.take_out(lookup);
+        let own_quota = entry.ledger.gate.as_ref().and_then(|gate| gate.own_quota);
+        let quota = lookup.plan.or(own_quota).unwrap_or(self.default_quota);
+        let mut no_room = None;
+        if place == Place::Absent {
+            entry.ledger.quota = quota;
+            if !quota.is_unlimited() {
+                no_room = self.room_for(context, lookup.hash, access).err();
+            }
+        }
+        if access == Access::Create {
+            self.promised.push(lookup.hash);
+        }
+
+        let mut account =
+            Account::open(context.rule, &mut entry.ledger, quota, self.now, lookup.issuer);
+        (account.lag, account.no_room) = (self.lag, no_room);
+        let result = visitor(&mut account);
+        if account.charged {
+            entry.has_plan = lookup.plan.is_some();
+        }
+        self.put_back(context, lookup, place, entry);
+        result
+    }
+
+    /// The key stays in its table meanwhile, with a blank state.
+    fn take_out<Q: Eq + ?Sized>(&mut self, lookup: &Lookup<'_, Q>) -> (Place, Special<R>)
+    where
+        K: Borrow<Q>,
+    {
+        let mut entry = Special { ledger: Ledger::new(self.default_quota), has_plan: false };
+        if let Ok(found) = self.plain.find_entry(lookup.hash, |(key, _)| key.borrow() == lookup.key)
+        {
+            let place = Place::Plain(found.bucket_index());
+            mem::swap(&mut entry.ledger.state, &mut found.into_mut().1);
+            (place, entry)
+        } else if let Ok(found) =
+            self.special.find_entry(lookup.hash, |(key, _)| key.borrow() == lookup.key)
+        {
+            (Place::Special(found.bucket_index()), mem::replace(&mut found.into_mut().1, entry))
+        } else {
+            (Place::Absent, entry)
+        }
+    }
+
+    fn put_back<Q>(
+        &mut self,
+        context: &Context<'_, R, impl BuildHasher>,
+        lookup: &Lookup<'_, Q>,
+        place: Place,
+        mut entry: Special<R>,
+    ) where
+        Q: ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let is_fresh = entry.ledger.is_fresh(context.rule, self.now);
+        let is_plain = entry.ledger.gate.is_none()
+            && !entry.has_plan
+            && entry.ledger.quota == self.default_quota;
+        // A promised key keeps its place, and so its permit, until the lock is released.
+        let stays =
+            !is_fresh || self.promised.contains(&lookup.hash) && !entry.ledger.quota.is_unlimited();
+        let key = match place {
+            Place::Plain(index) => match self.plain.get_bucket_entry(index) {
+                Ok(found) if stays && is_plain => return found.into_mut().1 = entry.ledger.state,
+                found => found.ok().map(|found| found.remove().0.0),
+            },
+            Place::Special(index) => match self.special.get_bucket_entry(index) {
+                Ok(found) if stays && !is_plain => return found.into_mut().1 = entry,
+                found => found.ok().map(|found| found.remove().0.0),
+            },
+            Place::Absent if is_fresh => None,
+            Place::Absent if self.permits > self.len() || self.make_room(context).is_ok() => {
+                Some(lookup.key.to_owned().into())
+            }
+            Place::Absent => return context.census.count_eviction(),
+        };
+        match key.filter(|_| stays) {
+            Some(key) if is_plain => {
+                _ = self.plain.insert_unique(
+                    lookup.hash,
+                    (key, entry.ledger.state),
+                    rehash(context.hasher),
+                )
+            }
+            Some(key) => {
+                _ = self.special.insert_unique(lookup.hash, (key, entry), rehash(context.hasher))
+            }
+            None => {}
+        }
+    }
+
+    pub fn set_default_quota(&mut self, rule: &R, quota: Quota, wakeups: &mut Wakeups) {
+        let old = mem::replace(&mut self.default_quota, quota);
+        if quota.is_unlimited() {
+            self.plain = HashTable::new();
+        }
+        for (_, state) in &mut self.plain {
+            requote(rule, &old, &quota, state, self.now);
+        }
+        for (_, Special { ledger, has_plan }) in &mut self.special {
+            if !*has_plan && ledger.gate.as_ref().is_none_or(|gate| gate.own_quota.is_none()) {
+                ledger.requote(rule, quota, self.now);
+            }
+            ledger.wake(usize::MAX, wakeups);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Absent,
+    Plain(usize),
+    Special(usize),
+}
+
+pub fn rehash<K: Hash, V>(hasher: &impl BuildHasher) -> impl Fn(&(K, V)) -> u64 {
+    |(key, _)| hasher.hash_one(key)
+}

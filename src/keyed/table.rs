@@ -1,0 +1,140 @@
+//! All shards of one limiter, and the sweep that goes round them.
+
+use std::{
+    hash::{BuildHasher, Hash},
+    sync::atomic::Ordering::Relaxed,
+};
+
+use parking_lot::Mutex;
+use portable_atomic::AtomicU64;
+
+use super::{
+    census::Census,
+    shard::{Context, Shard},
+};
+use crate::{
+    algorithm::{Algorithm, Fixed, Leaky, Log, Rule, Sliding, Token, Warming},
+    quota::{Quota, SECOND},
+};
+
+const MAX_SHARDS: usize = 64;
+/// A full shard holds about this many keys or more, so that it has a fair choice of key to drop.
+const FEWEST_KEYS_PER_SHARD: usize = 256;
+/// The buckets that one call sweeps: a few microseconds of work at most.
+const SWEEP_STEP: usize = 128;
+/// The rest between the end of one round of sweeping and the start of the next.
+const SWEEP_REST_NANOS: u64 = SECOND;
+
+/// Keeps each lock on cache lines of its own.
+#[repr(align(128))]
+struct Padded<T>(T);
+
+pub struct Table<K, R: Rule> {
+    pub rule: R,
+    /// A power of two of them.
+    shards: Vec<Padded<Mutex<Shard<K, R>>>>,
+    next_round: AtomicU64,
+    /// The shard and the bucket that the sweep has reached.
+    cursor: Padded<Mutex<(usize, usize)>>,
+    pub census: Census,
+}
+
+impl<K: Hash + Eq, R: Rule> Table<K, R> {
+    fn new(rule: R, quota: Quota, max_keys: usize, evicts: bool) -> Self {
+        let count = 1 << (max_keys / FEWEST_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).ilog2();
+        let shards = (0..count).map(|_| Padded(Mutex::new(Shard::new(quota)))).collect();
+        Self {
+            rule,
+            shards,
+            next_round: 0.into(),
+            cursor: Padded(Mutex::default()),
+            census: Census::new(max_keys, evicts),
+        }
+    }
+
+    pub fn context<'a, S>(&'a self, hasher: &'a S) -> Context<'a, R, S> {
+        Context { rule: &self.rule, hasher, census: &self.census }
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = &Mutex<Shard<K, R>>> {
+        self.shards.iter().map(|shard| &shard.0)
+    }
+
+    #[inline]
+    pub fn shard(&self, hash: u64) -> &Mutex<Shard<K, R>> {
+        // hashbrown uses the lowest bits and the top seven. Folding the halves serves 32-bit hashers too.
+        let spread = (hash >> 48) ^ (hash >> 24);
+        &self.shards[spread as usize & (self.shards.len() - 1)].0
+    }
+
+    /// Does this call's share of the clean-up. Any call sweeps any shard, so memory comes back even
+    /// if only one key is still in use.
+    #[inline]
+    pub fn sweep_if_due(&self, hasher: &impl BuildHasher, now: u64) {
+        if now >= self.next_round.load(Relaxed) {
+            self.sweep(hasher, now);
+        }
+    }
+
+    /// It never waits for a lock, so it is safe while others are held.
+    #[cold]
+    fn sweep(&self, hasher: &impl BuildHasher, now: u64) {
+        let Some(mut cursor) = self.cursor.0.try_lock() else { return };
+        let (index, bucket) = *cursor;
+        let Some(mut shard) = self.shards[index].0.try_lock() else { return };
+        // Moved on first, so that a key whose `Hash` panics cannot stop every later call here.
+        *cursor = ((index + 1) % self.shards.len(), 0);
+        shard.begin(now, || now);
+        match shard.sweep(&self.context(hasher), bucket, SWEEP_STEP) {
+            Some(next) => *cursor = (index, next),
+            None if cursor.0 == 0 => {
+                self.next_round.store(now.saturating_add(SWEEP_REST_NANOS), Relaxed)
+            }
+            None => {}
+        }
+        shard.finish(&self.census);
+    }
+}
+
+/// A table of whichever algorithm was chosen, so that the limiter's type need not name it.
+pub enum AnyTable<K> {
+    Token(Table<K, Token>),
+    Leaky(Table<K, Leaky>),
+    Fixed(Table<K, Fixed>),
+    Sliding(Table<K, Sliding>),
+    Log(Table<K, Log>),
+    Warming(Table<K, Warming>),
+}
+
+impl<K: Hash + Eq> AnyTable<K> {
+    pub fn new(algorithm: Algorithm, quota: Quota, max_keys: usize, evicts: bool) -> Self {
+        match algorithm {
+            Algorithm::TokenBucket => Self::Token(Table::new(Token, quota, max_keys, evicts)),
+            Algorithm::LeakyBucket { delay_after } => {
+                Self::Leaky(Table::new(Leaky { delay_after }, quota, max_keys, evicts))
+            }
+            Algorithm::FixedWindow => Self::Fixed(Table::new(Fixed, quota, max_keys, evicts)),
+            Algorithm::SlidingWindow => Self::Sliding(Table::new(Sliding, quota, max_keys, evicts)),
+            Algorithm::SlidingLog => Self::Log(Table::new(Log, quota, max_keys, evicts)),
+            Algorithm::WarmUp(period) => {
+                Self::Warming(Table::new(Warming::new(period), quota, max_keys, evicts))
+            }
+        }
+    }
+}
+
+/// Evaluates `$body` with `$table` bound to the table inside an [`AnyTable`].
+macro_rules! with_table {
+    ($any:expr, |$table:ident| $body:expr) => {
+        match $any {
+            AnyTable::Token($table) => $body,
+            AnyTable::Leaky($table) => $body,
+            AnyTable::Fixed($table) => $body,
+            AnyTable::Sliding($table) => $body,
+            AnyTable::Log($table) => $body,
+            AnyTable::Warming($table) => $body,
+        }
+    };
+}
+
+pub(super) use with_table;

@@ -1,0 +1,413 @@
+use std::{
+    hash::{BuildHasherDefault, Hash, Hasher},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use proptest::prelude::*;
+use rateweir::*;
+
+use crate::support::*;
+
+fn builder(text: &str) -> (KeyedBuilder<u64>, ManualClock) {
+    let clock = ManualClock::new();
+    (KeyedLimiter::<u64>::builder(quota(text)).clock(clock.clone()), clock)
+}
+
+fn limiter(text: &str) -> (KeyedLimiter<u64>, ManualClock) {
+    let (builder, clock) = builder(text);
+    (builder.build(), clock)
+}
+
+/// Enough calls for a whole round of sweeping.
+fn keep_calling<S: std::hash::BuildHasher + Send + Sync>(limiter: &KeyedLimiter<u64, S>) {
+    (0..400).for_each(|_| _ = limiter.key(&u64::MAX).available());
+}
+
+#[derive(Default)]
+struct Colliding;
+
+impl Hasher for Colliding {
+    fn finish(&self) -> u64 {
+        0
+    }
+
+    fn write(&mut self, _: &[u8]) {}
+}
+
+#[test]
+fn keys_with_the_same_hash_share_nothing() {
+    let limiter = builder("2/s").0.hasher(BuildHasherDefault::<Colliding>::default()).build();
+    assert!(
+        Joint::new([(&limiter.key(&1), 2), (&limiter.key(&2), 1), (&limiter.key(&2), 1)])
+            .try_acquire()
+            .is_ok()
+    );
+    assert!(Joint::new([(&limiter.key(&3), 2), (&limiter.key(&3), 1)]).try_acquire().is_err());
+    assert!(
+        limiter.try_acquire_with(&4, 9, quota("9/s")).is_ok()
+            && limiter.try_acquire_with(&5, 9, quota("9/s")).is_ok()
+    );
+    assert_eq!([1, 2, 3, 4].map(|key| drain(&limiter.key(&key))), [0, 0, 2, 0]);
+    assert!(limiter.try_acquire(&6, 2).is_ok());
+}
+
+#[test]
+fn keys_are_found_by_their_borrowed_form() {
+    let boxed = KeyedLimiter::<Box<str>>::new(quota("1/day"));
+    assert_eq!(["a", "a", "A"].map(|key| boxed.try_acquire(key, 1).is_ok()), [true, false, true]);
+    assert_eq!(format!("{boxed:?}"), "KeyedLimiter { quota: Quota(1/day), len: 2, .. }");
+    assert!(!format!("{:?}", boxed.key("secret")).contains("secret"));
+}
+
+#[test]
+fn looking_and_being_refused_store_nothing() {
+    let (limiter, _) = limiter("2/s");
+    assert!(
+        limiter.key(&1).peek(2).is_ok()
+            && limiter.try_acquire(&2, 3).is_err()
+            && limiter.try_acquire(&3, 0).is_ok()
+    );
+    assert!(limiter.try_acquire_with(&4, 99, Quota::UNLIMITED).is_ok());
+    limiter.reset(&5);
+    assert!(limiter.is_empty());
+    limiter.try_acquire(&1, 1).unwrap();
+    assert!(!limiter.is_empty());
+    limiter.reset(&1);
+    assert_eq!(limiter.len(), 0);
+}
+
+#[test]
+fn one_keys_grant_refunds_no_other() {
+    let (limiter, _) = limiter("2/s");
+    let granted = [1, 2].map(|key| limiter.try_acquire(&key, 2).unwrap());
+    granted.into_iter().for_each(|granted| limiter.key(&2).settle(granted, 1));
+    assert_eq!([1, 2].map(|key| limiter.key(&key).available()), [0, 1]);
+}
+
+#[test]
+fn a_change_of_plan_keeps_usage_and_a_refusal_changes_nothing() {
+    for algorithm in COUNTING {
+        let limiter = builder("10/s").0.algorithm(algorithm).build();
+        let on_plan = |cost, plan| {
+            limiter.try_acquire_with(&1, cost, quota(plan)).map(|granted| granted.remaining()).ok()
+        };
+        limiter.try_acquire(&1, 10).unwrap();
+        assert_eq!(limiter.key(&1).with_quota(quota("100/s")).available(), 90);
+        assert_eq!(
+            [on_plan(40, "100/s"), on_plan(1, "100/s"), on_plan(1, "5/s")],
+            [Some(50), Some(49), None]
+        );
+        assert!(limiter.try_acquire(&1, 1).is_err());
+        assert_eq!(
+            [on_plan(7, "unlimited"), on_plan(1, "100/s"), on_plan(1, "200/s")],
+            [Some(u64::MAX), Some(48), Some(147)]
+        );
+        assert_eq!(limiter.len(), 1);
+    }
+}
+
+#[test]
+fn a_key_refills_under_the_quota_of_its_last_charge() {
+    for algorithm in CORE {
+        let (builder, clock) = builder("1/min");
+        let limiter = builder.algorithm(algorithm).build();
+        limiter.try_acquire(&1, 1).unwrap();
+        let fast = limiter.key(&1).with_quota(quota("1/ms"));
+        let wait = fast.try_acquire(1).unwrap_err().retry_after().unwrap();
+        assert!(wait >= secs(60));
+        clock.advance(wait - NS);
+        assert!(fast.try_acquire(1).is_err());
+        clock.advance(NS);
+        assert!(fast.try_acquire(1).unwrap().reset_after() <= ms(2));
+    }
+}
+
+#[test]
+fn debt_is_recorded_under_the_grants_plan() {
+    let (limiter, _) = limiter("10/s");
+    limiter.key(&1).settle(limiter.try_acquire_with(&1, 50, quota("100/s")).unwrap(), 60);
+    assert_eq!(limiter.key(&1).with_quota(quota("100/s")).available(), 40);
+    limiter.key(&1).with_quota(quota("200/s")).settle(limiter.key(&1).peek(0).unwrap(), 10);
+    assert_eq!(limiter.key(&1).with_quota(quota("200/s")).peek(0).unwrap().reset_after(), ms(350));
+}
+
+#[test]
+fn a_new_default_reaches_only_the_keys_that_follow_it() {
+    let (limiter, clock) = limiter("10/s");
+    limiter.key(&3).set_quota(quota("20/s"));
+    (1..=3).for_each(|key| _ = limiter.try_acquire(&key, 8).unwrap());
+    limiter.key(&2).pause(NS);
+    limiter.try_acquire_with(&4, 8, quota("10/s")).unwrap();
+    limiter.set_quota(quota("4/s"));
+    clock.advance(ms(250));
+    assert_eq!([1, 2, 3, 5].map(|key| limiter.key(&key).available()), [1, 1, 17, 4]);
+    assert_eq!(
+        (limiter.key(&4).with_quota(quota("10/s")).available(), limiter.quota()),
+        (4, quota("4/s"))
+    );
+
+    limiter.set_quota(Quota::UNLIMITED);
+    assert!(limiter.try_acquire(&1, u64::MAX).is_ok());
+    assert_eq!(limiter.len(), 2);
+}
+
+#[test]
+fn a_keys_own_quota_lasts_until_it_is_set_back() {
+    let (limiter, clock) = limiter("10/s");
+    limiter.key(&1).set_quota(quota("3/s"));
+    clock.advance(YEAR);
+    limiter.reset(&1);
+    keep_calling(&limiter);
+    assert_eq!(drain(&limiter.key(&1)), 3);
+    limiter.key(&1).set_quota(quota("10/s"));
+    assert_eq!(limiter.key(&1).available(), 7);
+    limiter.reset(&1);
+    assert!(limiter.is_empty());
+}
+
+#[test]
+fn calls_on_one_key_sweep_out_the_idle_ones() {
+    for algorithm in ALL {
+        let (builder, clock) = builder("1/s");
+        let limiter = builder.algorithm(algorithm).build();
+        for key in 0..3_000 {
+            limiter.try_acquire(&key, 1).unwrap();
+            limiter
+                .try_acquire_with(&(key + 3_000), 1, quota(["2/s", "1/day"][key as usize % 2]))
+                .unwrap();
+        }
+        limiter.key(&0).pause(secs(3600));
+        limiter.key(&1).pause(secs(1));
+        clock.advance(secs(20));
+        keep_calling(&limiter);
+        assert_eq!((limiter.len(), limiter.evicted()), (1_501, 0), "{algorithm:?}");
+        assert!(
+            limiter.try_acquire(&0, 1).is_err()
+                && limiter.try_acquire_with(&3_001, 1, quota("1/day")).is_err()
+        );
+    }
+}
+
+#[test]
+fn sweeping_spares_a_key_that_was_busy_a_moment_ago_and_rests_between_rounds() {
+    let (limiter, clock) = limiter("1000/s");
+    limiter.try_acquire(&1, 1).unwrap();
+    for (time, stored) in [(250, 1), (1249, 1), (1250, 0)] {
+        clock.set(ms(time));
+        keep_calling(&limiter);
+        assert_eq!(limiter.len(), stored);
+    }
+}
+
+#[test]
+fn a_stream_of_new_keys_holds_few() {
+    let (limiter, clock) = limiter("1/s");
+    for key in 0..15_000 {
+        clock.advance(ms(1));
+        limiter.try_acquire(&key, 1).unwrap();
+        assert!(limiter.len() < 3_000);
+    }
+}
+
+#[test]
+fn a_swept_key_gains_nothing_when_the_clock_steps_back() {
+    let (builder, clock) = builder("1/s");
+    let limiter = builder.algorithm(Algorithm::FixedWindow).build();
+    limiter.try_acquire(&1, 1).unwrap();
+    clock.set(secs(10));
+    keep_calling(&limiter);
+    clock.set(Duration::ZERO);
+    assert_eq!(
+        limiter.try_acquire(&1, 1).unwrap().reset_after(),
+        secs(11),
+        "it is charged to the latest window"
+    );
+    clock.set(secs(10));
+    assert!(limiter.try_acquire(&1, 1).is_err());
+}
+
+#[test]
+fn a_flood_of_one_off_keys_frees_no_throttled_one() {
+    for (algorithm, cap) in COUNTING.into_iter().zip([2_048, 30, 1_000, 100, 300]) {
+        let limiter = builder("5/15m").0.algorithm(algorithm).max_keys(cap).build();
+        let throttled = cap as u64 / 2;
+        (2..throttled).for_each(|key| _ = limiter.try_acquire(&key, 5).unwrap());
+        limiter.try_acquire_with(&1, 2, quota("2/s")).unwrap();
+        limiter.key(&0).pause(secs(1));
+        for key in throttled..5_000 {
+            limiter.try_acquire(&key, 1).unwrap();
+            assert_eq!(limiter.len(), cap.min(key as usize + 1));
+        }
+        assert_eq!(limiter.evicted(), 5_000 - cap as u64);
+        assert!((2..throttled).chain([0]).all(|key| limiter.try_acquire(&key, 1).is_err()));
+        assert!(limiter.try_acquire_with(&1, 1, quota("2/s")).is_err());
+    }
+}
+
+#[test]
+fn at_the_cap_the_key_that_owes_least_goes() {
+    for least in 0..8 {
+        let limiter = builder("100/h").0.max_keys(8).build();
+        (0..8).for_each(|key| {
+            _ = limiter.try_acquire(&key, if key == least { 1 } else { 2 }).unwrap()
+        });
+        assert!(limiter.key(&8).peek(1).is_ok() && limiter.try_acquire(&8, 0).is_ok());
+        assert_eq!(limiter.evicted(), 0);
+        limiter.try_acquire(&8, 1).unwrap();
+        assert_eq!((limiter.key(&least).available(), limiter.evicted()), (100, 1));
+    }
+}
+
+#[test]
+fn of_paused_keys_the_one_that_resumes_first_goes() {
+    let (builder, clock) = builder("1/s");
+    let limiter = builder.max_keys(2).refuse_when_full().build();
+    clock.advance(secs(7));
+    limiter.key(&1).pause(secs(9));
+    limiter.key(&2).pause(secs(3));
+    assert_eq!(limiter.try_acquire(&3, 1).unwrap_err().retry_after(), Some(secs(3)));
+}
+
+#[test]
+fn newcomers_can_be_refused_until_a_key_is_idle() {
+    let (builder, clock) = builder("1/s");
+    let limiter = builder.max_keys(3).refuse_when_full().build();
+    (0..3).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
+    let newcomer = limiter.key(&9);
+    for denied in [newcomer.try_acquire(1), newcomer.peek(1), newcomer.acquire_blocking(1)]
+        .map(Result::unwrap_err)
+    {
+        assert_eq!((denied.reason(), denied.retry_after()), (Reason::TooManyKeys, Some(secs(1))));
+    }
+    assert_eq!(
+        (newcomer.available(), newcomer.reserve(1).unwrap_err().reason()),
+        (0, Reason::TooManyKeys)
+    );
+    assert_eq!(wait_for(&newcomer, 2), None);
+    clock.advance(secs(1));
+    assert!(newcomer.try_acquire(1).is_ok() && newcomer.try_acquire(1).is_err());
+    assert_eq!((limiter.len(), limiter.evicted()), (3, 0));
+}
+
+#[test]
+fn no_room_for_good_says_so() {
+    let limiter = builder("0/s burst 1").0.max_keys(1).refuse_when_full().build();
+    limiter.try_acquire(&1, 1).unwrap();
+    assert_eq!(limiter.try_acquire(&2, 1).unwrap_err().retry_after(), None);
+    limiter.key(&2).pause(secs(1));
+    assert_eq!(
+        (limiter.len(), limiter.evicted()),
+        (1, 1),
+        "a pause that cannot be stored is counted"
+    );
+}
+
+#[test]
+fn a_key_with_its_own_quota_is_never_evicted() {
+    let limiter = builder("1/s").0.max_keys(1).build();
+    limiter.key(&1).set_quota(quota("5/s"));
+    assert_eq!(limiter.try_acquire(&2, 1).unwrap_err().reason(), Reason::TooManyKeys);
+    assert_eq!(limiter.key(&1).available(), 5);
+}
+
+#[test]
+fn a_joint_at_the_cap_finds_room_for_all_its_keys_or_none() {
+    let (builder, clock) = builder("1/s");
+    let limiter = builder.max_keys(2).refuse_when_full().build();
+    let both = |a, b| {
+        Joint::new([(&limiter.key(&a), 1), (&limiter.key(&b), 1)])
+            .try_acquire()
+            .map(drop)
+            .map_err(|denied| denied.index())
+    };
+    limiter.try_acquire(&1, 1).unwrap();
+    assert_eq!((both(2, 3), limiter.len()), (Err(1), 1));
+    limiter.try_acquire_with(&2, 1, quota("1/day")).unwrap();
+    clock.advance(secs(1));
+    assert_eq!(both(1, 3), Err(1), "the idle key is part of the request, so it cannot make way");
+    limiter.reset(&1);
+    limiter.reset(&2);
+    assert_eq!((both(4, 5), both(4, 5), limiter.len(), limiter.evicted()), (Ok(()), Err(0), 2, 0));
+}
+
+#[test]
+fn threads_never_pass_the_cap() {
+    let limiter = builder("5/h").0.max_keys(1_000).build();
+    thread::scope(|scope| {
+        for thread in 0..4 {
+            let limiter = &limiter;
+            scope.spawn(move || {
+                (0..2_000).for_each(|key| {
+                    assert!(
+                        limiter.try_acquire(&(key * 4 + thread), 1).is_ok()
+                            && limiter.len() <= 1_000
+                    )
+                })
+            });
+        }
+    });
+    assert_eq!((limiter.len(), limiter.evicted()), (1_000, 7_000));
+}
+
+#[derive(Clone)]
+struct Fragile(u64, Arc<AtomicBool>);
+
+impl Hash for Fragile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        assert!(!(self.0 == 0 && self.1.load(Relaxed)), "hash");
+        self.0.hash(state);
+    }
+}
+
+impl PartialEq for Fragile {
+    fn eq(&self, other: &Self) -> bool {
+        assert!(!(self.0 == 1 && self.1.load(Relaxed)), "eq");
+        self.0 == other.0
+    }
+}
+
+impl Eq for Fragile {}
+
+#[test]
+fn a_key_that_panics_leaves_the_limiter_usable() {
+    let broken = Arc::new(AtomicBool::new(false));
+    let limiter = KeyedLimiter::<Fragile>::builder(quota("1/h")).max_keys(100).build();
+    let global = TokenBucket::new(quota("1000/h"));
+    let attempt = |key| {
+        Joint::new([(&global, 1), (&limiter.key(&Fragile(key, broken.clone())), 1)])
+            .try_acquire()
+            .is_ok()
+    };
+    assert!(attempt(0) && attempt(1) && attempt(2));
+    broken.store(true, Relaxed);
+    // Key 0 panics in `Hash`, key 1 in `Eq`, and key 3 when the table grows and hashes key 0 again.
+    assert!([0, 1, 3].iter().all(|&key| catch_unwind(AssertUnwindSafe(|| attempt(key))).is_err()));
+    broken.store(false, Relaxed);
+    assert!(!attempt(0) && !attempt(1) && !attempt(2) && (3..50).all(attempt));
+    assert_eq!(limiter.len(), 50);
+    assert!(global.try_acquire(900).is_ok());
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn sweeping_changes_no_decision(
+        algorithm in prop::sample::select(&ALL[..]),
+        steps in prop::collection::vec((0..5u64, 0..4u64, prop_oneof![0..50u64, 0..2_000u64]), 0..120),
+    ) {
+        let (builder, clock) = builder("3/s");
+        let limiter = builder.algorithm(algorithm).max_keys(100).build();
+        let twins = [(); 5].map(|()| direct(algorithm, quota("3/s"), clock.clone()));
+        for (key, cost, gap) in steps {
+            clock.advance(ms(gap));
+            prop_assert_eq!(format!("{:?}", limiter.try_acquire(&key, cost)), format!("{:?}", twins[key as usize].try_acquire(cost)));
+        }
+    }
+}

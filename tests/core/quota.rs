@@ -1,0 +1,146 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use rateweir::Quota;
+
+use crate::support::*;
+
+const MAX: u64 = 1_000_000_000_000_000;
+
+fn parts(quota: Quota) -> (u64, Duration, u64) {
+    (quota.count(), quota.period(), quota.burst())
+}
+
+#[test]
+fn parses_as_people_write() {
+    for (text, expected) in [
+        ("10/s", (10, secs(1), 10)),
+        ("100/min", (100, secs(60), 100)),
+        ("100 per minute", (100, secs(60), 100)),
+        ("100 Requests PER Minute", (100, secs(60), 100)),
+        ("100r/m", (100, secs(60), 100)),
+        ("100R/M", (100, secs(60), 100)),
+        ("5/15m", (5, secs(900), 5)),
+        ("5 per 15 minutes", (5, secs(900), 5)),
+        ("12.5/s", (25, secs(2), 12)),
+        ("12.500/s", (25, secs(2), 12)),
+        ("0.5/s", (1, secs(2), 1)),
+        (".25/h", (1, secs(4 * 3600), 1)),
+        ("1_000/hour", (1000, secs(3600), 1000)),
+        ("10/s burst 50", (10, secs(1), 50)),
+        ("10r/s BURST=1_000", (10, secs(1), 1000)),
+        ("10/s, burst: 0", (10, secs(1), 0)),
+        ("\t10\u{a0}/  S \r\n", (10, secs(1), 10)),
+        ("3/1.5s", (3, ms(1500), 3)),
+        ("3/1h 30m", (3, secs(5400), 3)),
+        ("7/250ms", (7, ms(250), 7)),
+        ("0/day", (0, secs(86_400), 0)),
+        ("1/10 years", (1, YEAR * 10, 1)),
+        ("1000000000000000/s burst 1000000000000000", (MAX, secs(1), MAX)),
+        (" Unlimited ", (u64::MAX, Duration::ZERO, u64::MAX)),
+    ] {
+        assert_eq!(text.parse().map(parts), Ok(expected), "{text:?}");
+    }
+    assert_eq!(quota(&format!("{:256}", "1/s")), Quota::per_second(1));
+}
+
+#[test]
+fn errors_name_the_cause_and_show_a_good_form() {
+    for (text, cause) in [
+        ("", "empty"),
+        ("100", "no period"),
+        ("100/", "no period"),
+        ("1,5/s", "comma"),
+        ("1,000/s", "comma"),
+        ("1/s burst 1,000", "comma"),
+        ("1 000/s", "not a plain number"),
+        ("-1/s", "not a plain number"),
+        ("10k/s", "not a plain number"),
+        ("1.2.3/s", "not a plain number"),
+        ("/s", "not a plain number"),
+        ("./s", "not a plain number"),
+        ("10/0s", "period is zero"),
+        ("10/0", "period is zero"),
+        ("10/60", "not a length of time"),
+        ("10/1 5m", "not a length of time"),
+        ("10/fortnight", "not a length of time"),
+        ("1/18446744073709551615s 1000ms", "not a length of time"),
+        ("10/month", "months differ"),
+        ("1/11y", "10 years"),
+        ("0.0000000001/day", "10 years"),
+        ("0.0000000000000000000000000000000000000000001/s", "10 years"),
+        ("1000000000000001/s", "count is too large"),
+        ("9999999999999999999999999999999999999999999/s", "count is too large"),
+        ("1/s burst 1000000000000001", "burst is too large"),
+        ("1/s burst", "not a whole number"),
+        ("1/s burst 1.5", "not a whole number"),
+        (&format!("{:257}", "1/s"), "256 bytes"),
+    ] {
+        let message = text.parse::<Quota>().expect_err(text).to_string();
+        assert!(message.contains(cause), "{text:?}: {message}");
+        let good_form = message.split('`').nth(1).expect("an example");
+        assert!(good_form.parse::<Quota>().is_ok(), "{message}");
+    }
+}
+
+#[test]
+fn control_characters_do_not_reach_an_error_message() {
+    let message = "1\u{1b}[2J/s".parse::<Quota>().unwrap_err().to_string();
+    assert!(!message.contains('\u{1b}'), "{message:?}");
+}
+
+#[test]
+fn displays_in_the_largest_exact_unit() {
+    for text in
+        ["1/day", "2/3h", "5/15min", "10/s burst 50", "1/1500ms", "1/us", "9/7ns", "unlimited"]
+    {
+        assert_eq!(quota(text).to_string(), text);
+    }
+    assert_eq!(format!("{:?}", Quota::per_hour(2)), "Quota(2/h)");
+}
+
+#[test]
+fn constructors_saturate_or_refuse() {
+    assert_eq!(parts(Quota::per_day(u64::MAX)), (MAX, secs(86_400), MAX));
+    assert_eq!(parts(Quota::per_minute(MAX - 1).with_burst(u64::MAX)), (MAX - 1, secs(60), MAX));
+    assert_eq!(Quota::UNLIMITED.with_burst(1), Quota::UNLIMITED);
+    assert!(Quota::new(MAX, secs(3660 * 86_400)).is_ok());
+    for (count, period) in
+        [(MAX + 1, secs(1)), (1, Duration::ZERO), (1, secs(3660 * 86_400) + NS), (1, Duration::MAX)]
+    {
+        assert!(Quota::new(count, period).is_err(), "{count} per {period:?}");
+    }
+}
+
+#[test]
+fn splits_exactly() {
+    let split = |text: &str, nodes| quota(text).split(nodes).map(parts);
+    assert_eq!(split("100/s", 8), Ok((25, secs(2), 12)));
+    assert_eq!(split("100/s burst 3", 4), Ok((25, secs(1), 1)));
+    assert_eq!(split("100/s burst 0", 4), Ok((25, secs(1), 0)));
+    assert_eq!(split("0/s", 4), Ok((0, secs(1), 0)));
+    assert_eq!(Quota::UNLIMITED.split(4), Ok(Quota::UNLIMITED));
+    assert!(split("1/s", 0).unwrap_err().to_string().contains("zero nodes"));
+    assert!(split("1/s", u64::MAX).unwrap_err().to_string().contains("10 years"));
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn serde_uses_the_text() {
+    let share = Quota::per_second(100).split(8).unwrap();
+    assert_eq!(serde_json::to_string(&share).unwrap(), r#""25/2s burst 12""#);
+    assert_eq!(serde_json::from_str::<Quota>(r#""12.5/S""#).unwrap(), share);
+    assert!(serde_json::from_str::<Quota>("100").unwrap_err().to_string().contains("100/min"));
+    assert!(serde_json::from_str::<Quota>(r#""1,5/s""#).unwrap_err().to_string().contains("comma"));
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn display_round_trips(count in 0..=MAX, burst in 0..=MAX, length in 1..316_224_000_000_000_000u64, zeros in 0..15u32) {
+        let period = (length - length % 10u64.pow(zeros)).max(1);
+        let original = Quota::new(count, Duration::from_nanos(period)).unwrap().with_burst(burst);
+        prop_assert_eq!(original.to_string().parse(), Ok(original));
+    }
+}

@@ -1,0 +1,317 @@
+//! Futures are polled by hand, and only when woken, so a lost wake-up fails a test.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Wake, Waker},
+    time::Duration,
+};
+
+use proptest::prelude::*;
+use rateweir::*;
+use tokio::time::Instant;
+
+use crate::support::*;
+
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+type Outcome = Result<(), Reason>;
+
+struct Task<'a> {
+    future: Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>,
+    woken: Arc<Flag>,
+    outcome: Option<Outcome>,
+    polls: usize,
+}
+
+fn start<'a, T>(future: impl Future<Output = Result<T, Denied>> + Send + 'a) -> Task<'a> {
+    let future = Box::pin(async { future.await.map(drop).map_err(|denied| denied.reason()) });
+    let mut task = Task { future, woken: Arc::new(Flag(true.into())), outcome: None, polls: 0 };
+    task.run();
+    task
+}
+
+impl Task<'_> {
+    /// Polls if woken, with a new waker each time.
+    fn run(&mut self) -> Option<Outcome> {
+        while self.outcome.is_none() && self.woken.0.load(SeqCst) {
+            self.woken = Arc::new(Flag(false.into()));
+            self.polls += 1;
+            if let Poll::Ready(outcome) = self
+                .future
+                .as_mut()
+                .poll(&mut Context::from_waker(&Waker::from(self.woken.clone())))
+            {
+                self.outcome = Some(outcome);
+            }
+        }
+        self.outcome
+    }
+}
+
+/// Runs until nothing is woken, last task first, and returns which have passed.
+fn passed(tasks: &mut [Task<'_>]) -> Vec<usize> {
+    while tasks.iter().any(|task| task.outcome.is_none() && task.woken.0.load(SeqCst)) {
+        tasks.iter_mut().rev().for_each(|task| _ = task.run());
+    }
+    (0..tasks.len()).filter(|&index| tasks[index].outcome == Some(Ok(()))).collect()
+}
+
+const NONE: [usize; 0] = [];
+
+#[test]
+fn a_large_request_is_not_overtaken() {
+    each(&ALL, quota("10/s"), |limiter, clock| {
+        drain(&limiter);
+        let due = wait_for(&limiter, 10).unwrap();
+        let mut tasks = vec![start(limiter.acquire(10))];
+        for tenth in 1..10 {
+            clock.set(due * tenth / 10);
+            tasks.push(start(limiter.acquire(1)));
+            assert!(
+                limiter.try_acquire(1).is_err()
+                    && limiter.reserve(1).is_err()
+                    && limiter.try_acquire_up_to(5).is_err()
+            );
+            assert_eq!((passed(&mut tasks), limiter.available()), (vec![], 0));
+        }
+        clock.set(due - NS);
+        assert_eq!(passed(&mut tasks), NONE);
+        clock.set(due);
+        assert_eq!(passed(&mut tasks), [0]);
+    });
+}
+
+#[test]
+fn waiters_pass_in_order_with_three_polls_each_and_late_timers_add_nothing() {
+    each(&ALL, quota("1/s"), |limiter, clock| {
+        drain(&limiter);
+        let mut tasks: Vec<_> = (0..20).map(|_| start(limiter.acquire(1))).collect();
+        for done in 1..=20 {
+            clock.advance(secs(100));
+            assert_eq!(passed(&mut tasks), (0..done).collect::<Vec<_>>());
+        }
+        assert!(tasks.iter().all(|task| task.polls <= 3));
+    });
+}
+
+#[test]
+fn only_what_no_waiter_needs_can_be_taken_and_a_newcomer_still_queues() {
+    each(&COUNTING, quota("10/s"), |limiter, clock| {
+        drain(&limiter);
+        let first = start(limiter.acquire(4));
+        clock.advance(secs(5));
+        assert_eq!(limiter.try_acquire(2).unwrap().remaining(), 4);
+        let mut tasks =
+            [first, start(limiter.acquire(1)), start(Joint::new([(&limiter, 1)]).acquire())];
+        assert!(tasks.iter().all(|task| task.outcome.is_none()));
+        assert_eq!(start(limiter.acquire(0)).outcome, Some(Ok(())));
+        assert_eq!((passed(&mut tasks), limiter.available()), (vec![0, 1, 2], 2));
+    });
+}
+
+#[test]
+fn a_dropped_waiter_is_charged_nothing_and_the_next_moves_up() {
+    each(&COUNTING, quota("10/s"), |limiter, _| {
+        limiter.try_acquire(7).unwrap();
+        let (large, middle, mut small) =
+            (start(limiter.acquire(10)), start(limiter.acquire(9)), start(limiter.acquire(2)));
+        drop((middle, limiter.acquire(1)));
+        assert_eq!((small.run(), small.polls), (None, 1));
+        drop(large);
+        assert_eq!((small.run(), limiter.available()), (Some(Ok(())), 1));
+    });
+}
+
+#[test]
+fn a_timeout_counts_the_queue_and_fails_at_once() {
+    each(
+        &[Algorithm::TokenBucket, LEAKY, Algorithm::FixedWindow, Algorithm::SlidingLog],
+        quota("1/s"),
+        |limiter, clock| {
+            drain(&limiter);
+            let mut tasks = vec![start(limiter.acquire(1)), start(limiter.acquire(1))];
+            assert_eq!(wait_for(&limiter, 1), Some(secs(3)));
+            assert_eq!(
+                start(limiter.acquire_timeout(1, secs(3) - NS)).outcome,
+                Some(Err(Reason::TimedOut))
+            );
+            tasks.push(start(limiter.acquire_timeout(1, secs(3))));
+            tasks.push(start(limiter.acquire_timeout(1, Duration::MAX)));
+            for done in 1..=4 {
+                clock.advance(secs(1));
+                assert_eq!(passed(&mut tasks).len(), done);
+            }
+        },
+    );
+}
+
+#[test]
+fn waiters_due_exactly_at_their_deadline_all_pass() {
+    each(&[Algorithm::FixedWindow], quota("3/s"), |limiter, clock| {
+        drain(&limiter);
+        let mut tasks: Vec<_> =
+            (0..3).map(|_| start(limiter.acquire_timeout(1, secs(1)))).collect();
+        clock.advance(secs(1));
+        assert_eq!(passed(&mut tasks), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_waiter_stuck_behind_another_times_out_on_time() {
+    each(&[Algorithm::TokenBucket], quota("10/s"), |limiter, clock| {
+        drain(&limiter);
+        let (_never_polled, mut second) =
+            (start(limiter.acquire(10)), start(limiter.acquire_timeout(1, secs(5))));
+        clock.advance(secs(5) - NS);
+        assert_eq!(second.run(), None);
+        clock.advance(NS);
+        assert_eq!(second.run(), Some(Err(Reason::TimedOut)));
+    });
+}
+
+#[test]
+fn control_reaches_those_already_waiting() {
+    each(&COUNTING, quota("10/h"), |limiter, clock| {
+        let granted = limiter.try_acquire(10).unwrap();
+        let mut tasks = [1, 5, 10, 2, 10].map(|cost| start(limiter.acquire(cost)));
+        limiter.settle(granted, 9);
+        assert_eq!(passed(&mut tasks), [0]);
+        limiter.set_quota(quota("15/h"));
+        assert_eq!(passed(&mut tasks), [0, 1]);
+        limiter.reset();
+        assert_eq!(passed(&mut tasks), [0, 1, 2, 3]);
+
+        let (mut hasty, mut small) =
+            (start(limiter.acquire_timeout(1, secs(86_400))), start(limiter.acquire(1)));
+        limiter.pause(YEAR);
+        assert_eq!(hasty.run(), Some(Err(Reason::TimedOut)));
+        limiter.set_quota(quota("9/h"));
+        assert_eq!(tasks[4].run(), Some(Err(Reason::NeverFits)));
+        clock.advance(YEAR - NS);
+        assert_eq!(small.run(), None);
+        clock.advance(NS);
+        assert_eq!(small.run(), Some(Ok(())));
+    });
+}
+
+#[test]
+fn a_new_default_reaches_a_keys_waiters_and_one_queue_holds_up_no_other() {
+    let limiter = KeyedLimiter::<u64>::builder(quota("1/h")).clock(ManualClock::new()).build();
+    let (one, two) = (limiter.key(&1), limiter.key(&2));
+    let mut tasks = [start(one.acquire(1)), start(one.acquire(1)), start(two.acquire(1))];
+    assert_eq!(passed(&mut tasks), [0, 2]);
+    limiter.set_quota(quota("2/h"));
+    assert_eq!(passed(&mut tasks), [0, 1, 2]);
+}
+
+#[test]
+fn a_waiter_on_a_plan_queues_under_an_unlimited_default() {
+    let clock = ManualClock::new();
+    let limiter = KeyedLimiter::<u64>::builder(Quota::UNLIMITED).clock(clock.clone()).build();
+    limiter.key(&1).pause(secs(1));
+    let planned = limiter.key(&1).with_quota(quota("1/h"));
+    let mut tasks = [start(planned.acquire(1)), start(planned.acquire(1))];
+    clock.advance(secs(1));
+    assert_eq!(passed(&mut tasks), [0]);
+}
+
+#[test]
+fn the_queue_can_be_bounded() {
+    let bucket = TokenBucket::with_clock(quota("1/s"), ManualClock::new()).max_waiters(2);
+    let per_key =
+        KeyedLimiter::<u64>::builder(quota("1/s")).clock(ManualClock::new()).max_waiters(2).build();
+    for limiter in [&bucket as &dyn RateLimiter, &per_key.key(&1)] {
+        let mut tasks: Vec<_> = (0..4).map(|_| start(limiter.acquire(1))).collect();
+        assert_eq!(
+            tasks.iter().map(|task| task.outcome).collect::<Vec<_>>(),
+            [Some(Ok(())), None, None, Some(Err(Reason::QueueFull))]
+        );
+        tasks.remove(1);
+        assert_eq!(start(limiter.acquire(1)).outcome, None);
+    }
+}
+
+#[test]
+fn a_throttled_user_does_not_hold_up_the_global_limit() {
+    let clock = ManualClock::new();
+    let users = KeyedLimiter::<u64>::builder(quota("1/min")).clock(clock.clone()).build();
+    let global = TokenBucket::with_clock(quota("1/s"), clock.clone());
+    let keys = [&0, &1, &2].map(|key| users.key(key));
+    let mut tasks =
+        [0, 0, 1, 2].map(|user| start(Joint::new([(&global, 1), (&keys[user], 1)]).acquire()));
+    keys[1].pause(secs(3600));
+    assert_eq!(passed(&mut tasks), [0]);
+    clock.advance(secs(1));
+    assert_eq!(passed(&mut tasks), [0, 3]);
+    clock.advance(secs(59));
+    assert_eq!(passed(&mut tasks), [0, 1, 3]);
+    assert_eq!(keys[2].available(), 0);
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn overlapping_waiters_all_finish_within_every_limit(
+        requests in prop::collection::vec((prop::array::uniform3((0..6usize, 0..=1u64)), 0..300u64, prop::bool::weighted(0.2)), 1..25),
+    ) {
+        let clock = ManualClock::new();
+        let keys = Arc::new(KeyedLimiter::<u64>::builder(quota("3/s")).algorithm(Algorithm::SlidingLog).clock(clock.clone()).max_keys(9).build());
+        let mut limits: Vec<Limiter> = (0..4).map(|key| Arc::new(keys.owned_key(key)) as Limiter).collect();
+        limits.extend([Algorithm::TokenBucket, Algorithm::SlidingWindow].map(|algorithm| direct(algorithm, quota("3/s"), clock.clone())));
+        let mut tasks = Vec::new();
+        for (parts, gap, cancels) in requests {
+            tasks.push(start(Joint::new(parts.map(|(limit, cost)| (&*limits[limit], cost))).acquire()));
+            if cancels {
+                tasks.remove(tasks.len() / 2);
+            }
+            clock.advance(ms(gap));
+            passed(&mut tasks);
+            prop_assert!(limits.iter().all(|limit| limit.available() <= 3));
+        }
+        for _ in 0..tasks.len() * 3 {
+            clock.advance(secs(1));
+            passed(&mut tasks);
+        }
+        prop_assert_eq!(passed(&mut tasks).len(), tasks.len());
+        clock.advance(secs(2));
+        prop_assert!(limits.iter().all(|limit| limit.available() == 3), "a place was left behind");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tokio_time_needs_no_real_sleep() {
+    let (bucket, start) =
+        (Arc::new(TokenBucket::with_clock(quota("1/h"), TokioClock::new())), Instant::now());
+    let wait = |bucket: Arc<TokenBucket<_>>| async move {
+        bucket.acquire(1).await.map(|_| start.elapsed())
+    };
+    let tasks: Vec<_> = (0..5).map(|_| tokio::spawn(wait(bucket.clone()))).collect();
+    for (hours, task) in tasks.into_iter().enumerate() {
+        assert_eq!(task.await.unwrap(), Ok(secs(3600) * hours as u32));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_stands_still_admits_no_waiter() {
+    struct Frozen;
+
+    impl Clock for Frozen {
+        fn now_nanos(&self) -> u64 {
+            0
+        }
+    }
+
+    let bucket = TokenBucket::with_clock(quota("1/s"), Frozen).starting_at(0);
+    assert!(tokio::time::timeout(secs(100), bucket.acquire(1)).await.is_err());
+}
