@@ -54,6 +54,7 @@ impl Granted {
         self.receipt.cost
     }
 
+    #[inline]
     pub(crate) fn unlimited(cost: u64) -> Self {
         // Nothing was charged, so no limiter issued it and none will refund it.
         let receipt = Receipt { issuer: 0, cost, stamp: 0 };
@@ -90,7 +91,7 @@ impl fmt::Debug for Granted {
 pub struct Denied {
     pub(crate) wait: Ratio,
     reason: Reason,
-    index: u32,
+    index: usize,
 }
 
 impl Denied {
@@ -111,7 +112,7 @@ impl Denied {
     /// Which limit of a [`Joint`](crate::Joint) refused, counting from zero. Of several, it is the
     /// one with the longest wait. It is zero for a single limiter.
     pub fn index(&self) -> usize {
-        self.index as usize
+        self.index
     }
 
     #[inline]
@@ -124,7 +125,7 @@ impl Denied {
     }
 
     pub(crate) fn at(self, index: usize) -> Self {
-        Self { index: index as u32, ..self }
+        Self { index, ..self }
     }
 
     /// Whichever refusal lasts longer; `earlier` on a tie.
@@ -174,6 +175,8 @@ impl fmt::Display for Denied {
 /// The cause of a [`Denied`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word, so that a `Result` that may hold it is not moved in odd-sized pieces.
+#[repr(u64)]
 pub enum Reason {
     /// The tokens are not there yet, or are promised to callers who are waiting.
     Exhausted,
@@ -205,5 +208,33 @@ impl Reservation {
     /// How long to wait before acting, counted from the call to `reserve`.
     pub fn delay(&self) -> Duration {
         self.delay
+    }
+}
+
+/// A `Result<Granted, Denied>` laid flat, for the inlined paths.
+///
+/// Where a `Result` can also come from a call that is not inlined, the compiler keeps it in memory:
+/// it fills in figures that nobody reads, and stalls on copying them. This stays in registers.
+#[derive(Debug)]
+pub struct Verdict {
+    pub passed: bool,
+    granted: Granted,
+    denied: Denied,
+}
+
+impl Verdict {
+    #[inline(always)]
+    pub fn of(result: Result<Granted, Denied>) -> Self {
+        match result {
+            Ok(granted) => {
+                Self { passed: true, granted, denied: Denied::new(Reason::Exhausted, Ratio::ZERO) }
+            }
+            Err(denied) => Self { passed: false, granted: Granted::unlimited(0), denied },
+        }
+    }
+
+    #[inline(always)]
+    pub fn result(self) -> Result<Granted, Denied> {
+        if self.passed { Ok(self.granted) } else { Err(self.denied) }
     }
 }

@@ -27,7 +27,13 @@ impl FullAt {
 
     #[inline]
     pub fn with_usage(usage: u128, quota: &Quota, now: u64) -> Self {
-        Self((wide(now, quota.count) + usage).min(Self::MAX))
+        let moment = wide(now, quota.count) + usage;
+        if moment > Self::MAX { Self::saturated() } else { Self(moment) }
+    }
+
+    #[cold]
+    fn saturated() -> Self {
+        Self(Self::MAX)
     }
 }
 

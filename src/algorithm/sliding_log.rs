@@ -55,20 +55,14 @@ impl Entries {
     }
 
     #[inline]
-    fn push(&mut self, quota: &Quota, time: u64, tokens: u64) {
-        if tokens == 0 {
-            return;
-        }
-        let entry = Entry { time, total: self.expired.wrapping_add(self.logged() + tokens) };
-        let may_merge = self.entries.len() >= EXACT_ENTRIES
-            && time.saturating_sub(self.opened) <= quota.period / MERGED_PER_PERIOD;
-        match self.entries.back_mut() {
-            Some(last) if last.time == time || may_merge => *last = entry,
-            _ => {
-                self.opened = time;
-                self.entries.push_back(entry);
-            }
-        }
+    fn entry(&self, time: u64, tokens: u64) -> Entry {
+        Entry { time, total: self.expired.wrapping_add(self.logged() + tokens) }
+    }
+
+    #[inline]
+    fn append(&mut self, entry: Entry) {
+        self.opened = entry.time;
+        self.entries.push_back(entry);
     }
 
     /// The oldest entry, if it has expired.
@@ -84,7 +78,9 @@ impl Entries {
             self.entries.pop_front();
             self.expired = first.total;
             self.debt -= repaid;
-            self.push(quota, first.time + quota.period, repaid);
+            if repaid > 0 {
+                self.append(self.entry(first.time + quota.period, repaid));
+            }
         }
     }
 
@@ -104,13 +100,10 @@ impl Entries {
     /// When the `nth` oldest token was logged. Tokens beyond the log would be logged now.
     #[inline]
     fn time_of(&self, nth: u64) -> u64 {
-        match (self.entries.front(), self.entries.back()) {
-            (Some(first), _) if nth <= self.up_to(first) => first.time,
-            (_, Some(last)) if nth == self.up_to(last) => last.time,
-            _ => {
-                let index = self.entries.partition_point(|entry| self.up_to(entry) < nth);
-                self.entries.get(index).map_or(self.latest, |entry| entry.time)
-            }
+        match self.entries.front() {
+            _ if nth > self.logged() => self.latest,
+            Some(first) if nth <= self.up_to(first) => first.time,
+            _ => self.entries[self.entries.partition_point(|entry| self.up_to(entry) < nth)].time,
         }
     }
 
@@ -118,8 +111,17 @@ impl Entries {
     #[inline]
     fn log_debt(&mut self, quota: &Quota) {
         let fits = self.debt.min(quota.count - self.logged());
+        if fits == 0 {
+            return;
+        }
         self.debt -= fits;
-        self.push(quota, self.latest, fits);
+        let entry = self.entry(self.latest, fits);
+        let may_merge = self.entries.len() >= EXACT_ENTRIES
+            && self.latest - self.opened <= quota.period / MERGED_PER_PERIOD;
+        match self.entries.back_mut() {
+            Some(last) if last.time == entry.time || may_merge => *last = entry,
+            _ => self.append(entry),
+        }
     }
 }
 

@@ -5,11 +5,11 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicU64, AtomicU128, back_off, fence};
+use super::sync::{AtomicU64, AtomicU128, fence};
 use crate::{
     algorithm::{Bucket, FullAt},
     clock::Clock,
-    decision::{Denied, Granted},
+    decision::Verdict,
     direct::Front,
     limit::slot::Manner,
     quota::Quota,
@@ -20,8 +20,6 @@ use crate::{
 const STATE_BITS: u32 = FullAt::MAX.count_ones();
 /// The one bit left over.
 const CLOSED: u128 = 1 << 127;
-/// After this many lost races a thread takes the lock, so none can starve.
-const MAX_RACES: u32 = 64;
 
 #[derive(Debug)]
 #[repr(align(64))]
@@ -77,24 +75,22 @@ impl<B: Bucket> Front<B> for AtomicBucket {
         cost: u64,
         manner: Manner,
         issuer: u64,
-    ) -> Option<Result<Granted, Denied>> {
-        for lost in 0..MAX_RACES {
-            // The state is read before the clock. The other way round, a thread preempted in between
-            // would judge a newer state at an older time, and be refused by a bucket that has tokens.
-            let (word, quota) = self.load()?;
-            let now = clock.now_nanos();
-            let mut state = FullAt(word & FullAt::MAX);
-            let verdict = manner.decide(rule, &quota, &mut state, now, cost, issuer);
-            let charged = word & !FullAt::MAX | state.0;
-            if verdict.is_err()
-                || !manner.charges(cost)
-                || self.word.compare_exchange(word, charged, AcqRel, Relaxed).is_ok()
-            {
-                return Some(verdict);
-            }
-            back_off(lost);
-        }
-        None
+    ) -> Option<Verdict> {
+        // The state is read before the clock. The other way round, a thread preempted in between would
+        // judge a newer state at an older time, and be refused by a bucket that has tokens.
+        let (word, quota) = self.load()?;
+        let now = clock.now_nanos();
+        let mut state = FullAt(word & FullAt::MAX);
+        let verdict = manner.decide(rule, &quota, &mut state, now, cost, issuer);
+        let charged = word & !FullAt::MAX | state.0;
+        let stands = !verdict.passed
+            || !manner.charges(cost)
+            || self.word.compare_exchange(word, charged, AcqRel, Relaxed).is_ok();
+        stands.then_some(verdict)
+    }
+
+    fn is_open(&self) -> bool {
+        self.word.load(Relaxed) < CLOSED
     }
 
     fn close(&self, state: &mut FullAt) {

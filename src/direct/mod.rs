@@ -18,7 +18,7 @@ pub use self::{
 use crate::{
     algorithm::Rule,
     clock::Clock,
-    decision::{Denied, Granted},
+    decision::{Denied, Granted, Verdict},
     limit::{
         Access, Address, Guard, Limit,
         ledger::Ledger,
@@ -33,7 +33,7 @@ use crate::{
 pub trait Front<R: Rule>: Default + Send + Sync {
     const EXISTS: bool = true;
 
-    /// `None` sends the caller to the lock.
+    /// `None` if it is closed, or another thread changed it first.
     fn take(
         &self,
         rule: &R,
@@ -41,7 +41,8 @@ pub trait Front<R: Rule>: Default + Send + Sync {
         cost: u64,
         manner: Manner,
         issuer: u64,
-    ) -> Option<Result<Granted, Denied>>;
+    ) -> Option<Verdict>;
+    fn is_open(&self) -> bool;
     fn close(&self, state: &mut R::State);
     fn open(&self, quota: &Quota, state: &R::State);
 }
@@ -49,20 +50,28 @@ pub trait Front<R: Rule>: Default + Send + Sync {
 impl<R: Rule> Front<R> for () {
     const EXISTS: bool = false;
 
-    fn take(
-        &self,
-        _: &R,
-        _: &impl Clock,
-        _: u64,
-        _: Manner,
-        _: u64,
-    ) -> Option<Result<Granted, Denied>> {
+    fn take(&self, _: &R, _: &impl Clock, _: u64, _: Manner, _: u64) -> Option<Verdict> {
         None
+    }
+
+    fn is_open(&self) -> bool {
+        false
     }
 
     fn close(&self, _: &mut R::State) {}
 
     fn open(&self, _: &Quota, _: &R::State) {}
+}
+
+/// After this many lost races a thread takes the lock, so none can starve.
+const MAX_RACES: u32 = 64;
+
+/// Lets the winner of a race make a run of calls while the cache line is its own.
+fn back_off(races_lost: u32) {
+    // About half a microsecond at first; shorter once a thread has lost often, so that its turn comes.
+    for _ in 0..(32 >> (races_lost / 4).min(5)) {
+        std::hint::spin_loop();
+    }
 }
 
 struct Direct<R: Rule, C, F = ()> {
@@ -94,15 +103,36 @@ impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
         }
     }
 
+    /// `None` unless the algorithm alone decides.
+    #[inline(always)]
+    fn take_locked(&self, cost: u64, manner: Manner) -> Option<Verdict> {
+        match &mut self.core.lock().ledger {
+            Ledger { quota, state, gate: None } if !quota.is_unlimited() => Some(manner.decide(
+                &self.rule,
+                quota,
+                state,
+                self.clock.now_nanos(),
+                cost,
+                self.issuer,
+            )),
+            _ => None,
+        }
+    }
+
     #[cold]
     fn take_slowly(&self, cost: u64, manner: Manner) -> Result<Granted, Denied> {
-        // If the front was closed only for a moment, closing it again would send the next thread
-        // here too, and so on without end.
-        if F::EXISTS && self.core.lock().ledger.gate.is_none() {
+        for lost in 0..if F::EXISTS { MAX_RACES } else { 0 } {
+            if self.front.is_open() {
+                back_off(lost);
+            } else if self.core.lock().ledger.gate.is_some() {
+                // Without a gate it was closed only for a moment. Closing it again would send the
+                // next thread here too, and so on without end.
+                break;
+            }
             if let Some(verdict) =
                 self.front.take(&self.rule, &self.clock, cost, manner, self.issuer)
             {
-                return verdict;
+                return verdict.result();
             }
         }
         <dyn Limit>::with(self, Access::Existing, |slot, _| slot.take(cost, manner))
@@ -112,25 +142,12 @@ impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
 impl<R: Rule, C: Clock, F: Front<R>> Limit for Direct<R, C, F> {
     #[inline(always)]
     fn take(&self, cost: u64, manner: Manner) -> Result<Granted, Denied> {
-        if F::EXISTS {
-            if let Some(verdict) =
-                self.front.take(&self.rule, &self.clock, cost, manner, self.issuer)
-            {
-                return verdict;
-            }
-        } else if let Ledger { quota, state, gate: None } = &mut self.core.lock().ledger {
-            if !quota.is_unlimited() {
-                return manner.decide(
-                    &self.rule,
-                    quota,
-                    state,
-                    self.clock.now_nanos(),
-                    cost,
-                    self.issuer,
-                );
-            }
-        }
-        self.take_slowly(cost, manner)
+        let quick = if F::EXISTS {
+            self.front.take(&self.rule, &self.clock, cost, manner, self.issuer)
+        } else {
+            self.take_locked(cost, manner)
+        };
+        quick.unwrap_or_else(|| Verdict::of(self.take_slowly(cost, manner))).result()
     }
 
     fn set_quota(&self, quota: Quota) {

@@ -19,8 +19,6 @@ mod sync {
 
     pub use loom::sync::atomic::{AtomicU64, fence};
 
-    pub fn back_off(_: u32) {}
-
     /// loom has no 128-bit atomic. This one holds an index into the values stored so far, so loom
     /// still explores its orderings, and equal values still compare equal.
     #[derive(Debug)]
@@ -80,10 +78,10 @@ fn opened(quota: Quota) -> Bucket {
     bucket
 }
 
-/// What is left after a grant; `Some(None)` for a refusal, `None` when sent to the lock.
+/// What is left after a grant; `Some(None)` for a refusal, `None` for a lost race or a closed word.
 fn take(bucket: &Bucket, cost: u64) -> Option<Option<u64>> {
     let verdict = bucket.take(&Token, &ManualClock::new(), cost, Manner::Try, 1)?;
-    Some(verdict.ok().map(|granted| granted.remaining()))
+    Some(verdict.result().ok().map(|granted| granted.remaining()))
 }
 
 fn spawn_take(bucket: &Bucket, cost: u64) -> thread::JoinHandle<Option<Option<u64>>> {
@@ -106,6 +104,8 @@ fn racing_threads_get_exactly_the_burst() {
         let others = [spawn_take(&bucket, 1), spawn_take(&bucket, 1)];
         let mut answers = vec![take(&bucket, 1)];
         answers.extend(others.map(|other| other.join().unwrap()));
+        // Those who lost a race try again.
+        answers.iter_mut().for_each(|answer| *answer = answer.or_else(|| take(&bucket, 1)));
         answers.sort();
         assert_eq!(answers, [Some(None), Some(Some(0)), Some(Some(1))]);
     });
@@ -125,19 +125,18 @@ fn no_charge_is_lost_while_the_lock_is_held() {
 
 #[test]
 fn a_call_sees_one_quota_or_the_other_and_never_a_mixture() {
-    for used in [0, 1] {
+    // A cost of zero ends in no compare-and-swap, as a refusal does, so only the version protects it.
+    for (used, cost) in [(0, 2), (1, 2), (1, 0)] {
         check(move || {
-            let (old, new) = (Quota::per_second(5), Quota::per_minute(9));
+            let (old, new) = (Quota::per_minute(5), Quota::per_second(9));
             let bucket = opened(old);
             take(&bucket, used);
-            let other = spawn_take(&bucket, 2);
+            let other = spawn_take(&bucket, cost);
             under_lock(&bucket, old, new);
             let answer = other.join().unwrap();
-            assert!(
-                [None, Some(Some(3 - used)), Some(Some(7 - used))].contains(&answer),
-                "{answer:?}"
-            );
-            let taken = if answer.is_some() { 2 } else { 0 };
+            let left = |burst| Some(Some(burst - used - cost));
+            assert!([None, left(5), left(9)].contains(&answer), "{answer:?}");
+            let taken = if answer.is_some() { cost } else { 0 };
             assert_eq!(take(&bucket, 0), Some(Some(9 - used - taken)));
         });
     }

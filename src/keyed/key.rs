@@ -82,7 +82,7 @@ impl<'a, K: Hash + Eq, Q: Hash + ToOwned + ?Sized, S: BuildHasher> Key<'a, K, Q,
 
     #[inline]
     fn lookup(&self) -> Lookup<'_, Q> {
-        self.limiter.get().lookup(&self.key, self.hash, self.plan)
+        self.limiter.get().lookup(&self.key, self.hash, self.plan.as_ref())
     }
 }
 

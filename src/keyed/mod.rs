@@ -26,7 +26,7 @@ use self::{
 use crate::{
     algorithm::Rule,
     clock::{Clock, MonotonicClock},
-    decision::{Denied, Granted},
+    decision::{Denied, Granted, Verdict},
     limit::{
         queue::Wakeups,
         slot::{Manner, Slot},
@@ -143,7 +143,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.take(&self.lookup(key, self.hasher.hash_one(key), Some(quota)), cost, Manner::Try)
+        self.take(&self.lookup(key, self.hasher.hash_one(key), Some(&quota)), cost, Manner::Try)
     }
 
     /// One key as a [`RateLimiter`]. Making it stores nothing.
@@ -238,7 +238,12 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
     }
 
     #[inline]
-    fn lookup<'a, Q: ?Sized>(&self, key: &'a Q, hash: u64, plan: Option<Quota>) -> Lookup<'a, Q> {
+    fn lookup<'a, Q: ?Sized>(
+        &self,
+        key: &'a Q,
+        hash: u64,
+        plan: Option<&'a Quota>,
+    ) -> Lookup<'a, Q> {
         Lookup { key, hash, plan, issuer: self.issuer ^ hash }
     }
 
@@ -248,17 +253,18 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match &self.table {
+        let verdict = match &self.table {
             AnyTable::Token(table) => self.take_from(table, lookup, cost, manner),
-            _ => self.take_from_any(lookup, cost, manner),
-        }
+            _ => Verdict::of(self.take_from_any(Lookup { ..*lookup }, cost, manner)),
+        };
+        verdict.result()
     }
 
     /// Out of line, so that a caller inlines one algorithm and not six.
     #[inline(never)]
     fn take_from_any<Q>(
         &self,
-        lookup: &Lookup<'_, Q>,
+        lookup: Lookup<'_, Q>,
         cost: u64,
         manner: Manner,
     ) -> Result<Granted, Denied>
@@ -266,7 +272,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        with_table!(&self.table, |table| self.take_from(table, lookup, cost, manner))
+        with_table!(&self.table, |table| self.take_from(table, &lookup, cost, manner)).result()
     }
 
     #[inline(always)]
@@ -276,7 +282,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         lookup: &Lookup<'_, Q>,
         cost: u64,
         manner: Manner,
-    ) -> Result<Granted, Denied>
+    ) -> Verdict
     where
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
@@ -286,7 +292,14 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         let mut shard = table.shard(lookup.hash).lock();
         match shard.take(&table.rule, lookup, now, cost, manner) {
             Some(verdict) => verdict,
-            None => self.take_slowly(table, &mut shard, lookup, now, cost, manner),
+            None => Verdict::of(self.take_slowly(
+                table,
+                &mut shard,
+                Lookup { ..*lookup },
+                now,
+                cost,
+                manner,
+            )),
         }
     }
 
@@ -295,7 +308,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         &self,
         table: &Table<K, R>,
         shard: &mut shard::Shard<K, R>,
-        lookup: &Lookup<'_, Q>,
+        lookup: Lookup<'_, Q>,
         now: u64,
         cost: u64,
         manner: Manner,
@@ -306,7 +319,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
     {
         shard.begin(now, || self.clock.now_nanos());
         let access = manner.access().for_cost(cost);
-        let verdict = shard.visit(&table.context(&self.hasher), lookup, access, |account| {
+        let verdict = shard.visit(&table.context(&self.hasher), &lookup, access, |account| {
             account.take(cost, manner)
         });
         shard.finish(&table.census);

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::census::Census;
 use crate::{
     algorithm::Rule,
-    decision::{Denied, Granted},
+    decision::Verdict,
     limit::{
         Access,
         ledger::{Ledger, requote},
@@ -58,7 +58,7 @@ pub struct Context<'a, R, S> {
 pub struct Lookup<'a, Q: ?Sized> {
     pub key: &'a Q,
     pub hash: u64,
-    pub plan: Option<Quota>,
+    pub plan: Option<&'a Quota>,
     pub issuer: u64,
 }
 
@@ -107,7 +107,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         now: u64,
         cost: u64,
         manner: Manner,
-    ) -> Option<Result<Granted, Denied>>
+    ) -> Option<Verdict>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -116,7 +116,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
             return None;
         }
         self.now = now;
-        let (quota, state) = match &lookup.plan {
+        let (quota, state) = match lookup.plan {
             None => (
                 &self.default_quota,
                 &mut self.plain.find_mut(lookup.hash, |(key, _)| key.borrow() == lookup.key)?.1,
@@ -151,7 +151,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     {
         let (place, mut entry) = self.take_out(lookup);
         let own_quota = entry.ledger.gate.as_ref().and_then(|gate| gate.own_quota);
-        let quota = lookup.plan.or(own_quota).unwrap_or(self.default_quota);
+        let quota = lookup.plan.copied().or(own_quota).unwrap_or(self.default_quota);
         let mut no_room = None;
         if place == Place::Absent {
             entry.ledger.quota = quota;

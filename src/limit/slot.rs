@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     algorithm::{self, Rule},
-    decision::{Denied, Granted, Reason, Receipt, Reservation},
+    decision::{Denied, Granted, Reason, Receipt, Reservation, Verdict},
     quota::Quota,
     ratio::Ratio,
 };
@@ -82,24 +82,18 @@ impl Manner {
         now: u64,
         cost: u64,
         issuer: u64,
-    ) -> Result<Granted, Denied> {
+    ) -> Verdict {
         rule.advance(quota, state, now);
         let wait = algorithm::wait(rule, quota, quota, state, now, 0, cost);
         if !wait.is_zero() && cost > 0 {
-            return Err(Denied::new(Reason::Exhausted, wait));
+            return Verdict::of(Err(Denied::new(Reason::Exhausted, wait)));
         }
-        if !self.charges(cost) {
-            return Ok(algorithm::report(
-                rule,
-                quota,
-                state,
-                now,
-                cost,
-                Receipt { issuer, cost: 0, stamp: 0 },
-            ));
+        let mut granted =
+            algorithm::report(rule, quota, state, now, cost, Receipt { issuer, cost: 0, stamp: 0 });
+        if self.charges(cost) {
+            granted.receipt = Receipt { issuer, cost, stamp: rule.charge(quota, state, now, cost) };
         }
-        let stamp = rule.charge(quota, state, now, cost);
-        Ok(algorithm::report(rule, quota, state, now, 0, Receipt { issuer, cost, stamp }))
+        Verdict::of(Ok(granted))
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::{
     fmt,
     future::poll_fn,
     pin::{Pin, pin},
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::waiter::{Step, Waiter};
 use crate::{
-    decision::{Denied, Granted},
+    decision::{Denied, Granted, Verdict},
     limit::{Grants, Group, Limit, slot::Manner},
 };
 
@@ -67,13 +67,17 @@ impl Future for Acquire<'_> {
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { limit, cost, timeout, waiting } = &mut *self;
-        if waiting.is_none() {
-            let verdict = limit.take(*cost, Manner::InTurn);
-            if verdict.is_ok() {
-                return Poll::Ready(verdict);
-            }
-        }
-        waiting.get_or_insert_with(|| start_waiting(*limit, *cost, *timeout)).as_mut().poll(cx)
+        let at_once = waiting.is_none().then(|| Verdict::of(limit.take(*cost, Manner::InTurn)));
+        let verdict = match at_once.filter(|verdict| verdict.passed) {
+            Some(granted) => granted,
+            None => Verdict::of(ready!(
+                waiting
+                    .get_or_insert_with(|| start_waiting(*limit, *cost, *timeout))
+                    .as_mut()
+                    .poll(cx)
+            )),
+        };
+        Poll::Ready(verdict.result())
     }
 }
 
