@@ -7,6 +7,7 @@ use crate::ratio::Ratio;
 /// What a charge leaves behind, so that it can be given back to the right limit and window.
 #[derive(Clone, Copy, Debug)]
 pub struct Receipt {
+    /// Even; the lowest bit is then set on a grant made while Redis was unavailable.
     pub issuer: u64,
     pub cost: u64,
     /// The algorithm's note of where the charge went.
@@ -62,6 +63,24 @@ impl Granted {
     }
 }
 
+#[cfg(feature = "redis")]
+impl Granted {
+    /// Whether Redis was unavailable, and this grant comes from the [`OnOutage`](crate::OnOutage) policy.
+    pub fn is_fallback(&self) -> bool {
+        self.receipt.issuer & 1 == 1
+    }
+
+    pub(crate) fn by_fallback(mut self) -> Self {
+        self.receipt.issuer |= 1;
+        self
+    }
+
+    pub(crate) fn without_fallback(mut self) -> Self {
+        self.receipt.issuer &= !1;
+        self
+    }
+}
+
 impl fmt::Debug for Granted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Granted")
@@ -91,8 +110,12 @@ impl fmt::Debug for Granted {
 pub struct Denied {
     pub(crate) wait: Ratio,
     reason: Reason,
+    /// The limit's index, and above it [`FALLBACK`].
     index: usize,
 }
+
+/// Marks a refusal made while Redis was unavailable. A field of its own would slow every refusal.
+const FALLBACK: usize = 1 << (usize::BITS - 1);
 
 impl Denied {
     /// How long until the same request would pass, to the nanosecond, if nobody else takes tokens
@@ -112,7 +135,7 @@ impl Denied {
     /// Which limit of a [`Joint`](crate::Joint) refused, counting from zero. Of several, it is the
     /// one with the longest wait. It is zero for a single limiter.
     pub fn index(&self) -> usize {
-        self.index
+        self.index & !FALLBACK
     }
 
     #[inline]
@@ -134,6 +157,18 @@ impl Denied {
     }
 }
 
+#[cfg(feature = "redis")]
+impl Denied {
+    /// Whether Redis was unavailable, and this refusal comes from the [`OnOutage`](crate::OnOutage) policy.
+    pub fn is_fallback(&self) -> bool {
+        self.index & FALLBACK != 0
+    }
+
+    pub(crate) fn by_fallback(self) -> Self {
+        Self { index: self.index | FALLBACK, ..self }
+    }
+}
+
 impl PartialEq for Denied {
     fn eq(&self, other: &Self) -> bool {
         (self.reason(), self.retry_after(), self.index)
@@ -148,7 +183,7 @@ impl fmt::Debug for Denied {
         f.debug_struct("Denied")
             .field("reason", &self.reason())
             .field("retry_after", &self.retry_after())
-            .field("index", &self.index)
+            .field("index", &self.index())
             .finish()
     }
 }
@@ -164,6 +199,7 @@ impl fmt::Display for Denied {
             Reason::TimedOut => "the wait is longer than the timeout",
             Reason::QueueFull => "too many callers are waiting",
             Reason::TooManyKeys => "the limiter holds its maximum number of keys",
+            Reason::Unavailable => "the shared limit cannot be reached",
         })?;
         match self.retry_after() {
             Some(wait) => write!(f, "; retry after {wait:?}"),
@@ -190,6 +226,8 @@ pub enum Reason {
     QueueFull,
     /// The key is new, and the [`KeyedLimiter`](crate::KeyedLimiter) has no room for it.
     TooManyKeys,
+    /// Redis is unavailable, and the outage policy refuses.
+    Unavailable,
 }
 
 /// Tokens booked by [`reserve`](crate::RateLimiter::reserve), to be used after a delay.

@@ -13,9 +13,20 @@ mod limit;
 mod quota;
 mod rate_limiter;
 mod ratio;
+#[cfg(feature = "redis")]
+mod redis;
 mod throttle;
+#[cfg(feature = "tower")]
+mod tower;
 mod wait;
 
+#[cfg(feature = "redis")]
+pub use crate::redis::{OnOutage, RedisJoint, RedisKey, RedisLimitError, RedisLimiter, RedisStore};
+#[cfg(feature = "tower")]
+pub use crate::tower::{
+    Charge, ClientAddress, Decision, Enforcement, ForwardingHeader, HttpLimit, LayerBuilder,
+    LayerError, RateLimitBody, RateLimitFuture, RateLimitHeaders, RateLimitLayer, RateLimitService,
+};
 pub use crate::{
     algorithm::Algorithm,
     clock::{Clock, ManualClock, MonotonicClock, SystemClock},

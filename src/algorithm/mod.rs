@@ -53,6 +53,23 @@ pub enum Algorithm {
     WarmUp(Duration),
 }
 
+#[cfg(any(feature = "redis", feature = "tower"))]
+impl Algorithm {
+    /// How many tokens it holds under `quota`.
+    #[inline]
+    pub(crate) fn capacity(self, quota: Quota) -> u64 {
+        match self {
+            Self::TokenBucket | Self::LeakyBucket { .. } => quota.burst(),
+            _ => quota.count(),
+        }
+    }
+}
+
+/// The most entries that a log holds.
+#[cfg(feature = "redis")]
+pub const MOST_LOG_ENTRIES: u64 =
+    sliding_log::EXACT_ENTRIES as u64 + sliding_log::MERGED_PER_PERIOD + 1;
+
 /// One algorithm, told as a *usage* that charges raise and time lowers.
 ///
 /// Every method takes the quota that the state is kept under, and expects `advance` to have been

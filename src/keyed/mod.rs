@@ -28,6 +28,7 @@ use crate::{
     clock::{Clock, MonotonicClock},
     decision::{Denied, Granted, Verdict},
     limit::{
+        issuer_for_key,
         queue::Wakeups,
         slot::{Manner, Slot},
     },
@@ -244,7 +245,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         hash: u64,
         plan: Option<&'a Quota>,
     ) -> Lookup<'a, Q> {
-        Lookup { key, hash, plan, issuer: self.issuer ^ hash }
+        Lookup { key, hash, plan, issuer: issuer_for_key(self.issuer, hash) }
     }
 
     #[inline(always)]

@@ -5,12 +5,10 @@ pub mod ledger;
 pub mod queue;
 pub mod slot;
 
-use std::{
-    any::Any,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::{any::Any, sync::atomic::Ordering};
 
 use parking_lot::MappedMutexGuard;
+use portable_atomic::AtomicU64;
 
 pub use self::group::{Grants, Group, Locked};
 use self::{
@@ -114,8 +112,14 @@ pub fn unerase<T: Any>(locked: &mut dyn Any) -> &mut T {
     locked.downcast_mut().expect("limits with the same lock guard the same type")
 }
 
-/// A number that tells one limiter's grants from every other's. It is never zero.
+/// A number that tells one limiter's grants from every other's. It is even and never zero.
 pub fn new_issuer() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    static NEXT: AtomicU64 = AtomicU64::new(2);
+    NEXT.fetch_add(2, Ordering::Relaxed)
+}
+
+/// The same for one key of a limiter.
+#[inline]
+pub fn issuer_for_key(limiter: u64, key_hash: u64) -> u64 {
+    limiter ^ (key_hash << 1)
 }

@@ -21,7 +21,7 @@ pub struct Queue {
 pub struct Place {
     pub cost: u64,
     pub waker: Waker,
-    /// A joint waiter whose own key is on another limit.
+    /// A joint waiter that holds places in other queues while it is behind someone in this one.
     pub is_guest: bool,
 }
 

@@ -194,7 +194,11 @@ impl Line {
                 } else if let Some(ticket) = self.tickets[index] {
                     slot.gate().queue.set_waker(ticket, waker, wakeups);
                 } else if slot.gate().queue.len() < part.limit.max_waiters() {
-                    let place = Place { cost: part.need, waker: waker.clone(), is_guest: !is_own };
+                    let place = Place {
+                        cost: part.need,
+                        waker: waker.clone(),
+                        is_guest: !is_own || self.has_yielded,
+                    };
                     self.tickets[index] = Some(slot.gate().queue.join(place));
                 } else {
                     let wait = standings[index].refusal.map_or(Ratio::ZERO, |denied| denied.wait);

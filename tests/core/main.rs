@@ -8,6 +8,7 @@ mod keyed;
 mod models;
 mod quota;
 mod reserving;
+#[path = "../support/mod.rs"]
 mod support;
 mod threads;
 mod throttle;

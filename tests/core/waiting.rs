@@ -258,6 +258,25 @@ fn a_throttled_user_does_not_hold_up_the_global_limit() {
     assert_eq!(keys[2].available(), 0);
 }
 
+#[test]
+fn waiters_whose_own_and_shared_keys_cross_do_not_deadlock() {
+    let clock = ManualClock::new();
+    let users = KeyedLimiter::<u64>::builder(quota("1/s")).clock(clock.clone()).build();
+    let global = TokenBucket::with_clock(quota("100/s"), clock.clone());
+    let (a, b) = (users.key(&0), users.key(&1));
+    drain(&a);
+    // The first steps back for the guest, and so ends up behind the second, which comes to `global` later.
+    let mut tasks = [
+        start(Joint::new([(&a, 1), (&global, 1)]).acquire()),
+        start(Joint::new([(&b, 1), (&a, 1), (&global, 1)]).acquire()),
+        start(Joint::new([(&a, 1), (&global, 1)]).acquire()),
+    ];
+    for done in 1..=3 {
+        clock.advance(secs(1));
+        assert_eq!(passed(&mut tasks).len(), done);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(150))]
 

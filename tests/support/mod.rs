@@ -1,3 +1,8 @@
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+#[cfg(feature = "redis")]
+pub mod redis_server;
+
 use std::{sync::Arc, time::Duration};
 
 use proptest::test_runner::{Config, RngSeed};
@@ -85,4 +90,18 @@ pub fn eventually(condition: impl Fn() -> bool) {
         assert!(start.elapsed() < secs(10), "the condition never came true");
         std::thread::yield_now();
     }
+}
+
+/// A command that runs one of the examples, built first so that its start is quick.
+pub fn example(name: &str) -> std::process::Command {
+    let arguments =
+        ["build", "--quiet", "--all-features", "--message-format=json", "--example", name];
+    let build = std::process::Command::new(env!("CARGO")).args(arguments).output().unwrap();
+    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
+    let messages =
+        serde_json::Deserializer::from_slice(&build.stdout).into_iter::<serde_json::Value>();
+    let path = messages
+        .filter_map(|message| message.unwrap()["executable"].as_str().map(String::from))
+        .last();
+    std::process::Command::new(path.unwrap())
 }

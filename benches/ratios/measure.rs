@@ -1,0 +1,77 @@
+//! Alternating samples, medians, and Markdown tables.
+
+use std::time::Duration;
+
+use crate::cases::{Case, Timed};
+
+const ROUNDS: usize = 15;
+const SAMPLE: Duration = Duration::from_millis(30);
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The value that a `share` of `values` are at or below.
+pub fn percentile(values: &mut [Duration], share: f64) -> Duration {
+    values.sort_unstable();
+    values[((values.len() - 1) as f64 * share) as usize]
+}
+
+/// Median nanoseconds a call for each side, sampling them in turn so that noise hits all alike.
+pub fn alternate(sides: &mut [&mut Timed]) -> Vec<f64> {
+    let calls_per_sample = |side: &mut &mut Timed| {
+        (6..).map(|power| 1 << power).find(|&calls| side(calls) > SAMPLE / 2).unwrap()
+    };
+    let calls: Vec<u64> = sides.iter_mut().map(calls_per_sample).collect();
+    let mut samples = vec![Vec::new(); sides.len()];
+    for _ in 0..ROUNDS {
+        for ((side, &calls), samples) in sides.iter_mut().zip(&calls).zip(&mut samples) {
+            samples.push(side(calls).as_nanos() as f64 / calls as f64);
+        }
+    }
+    samples.into_iter().map(median).collect()
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub text: String,
+    /// Each case's name, its peer, and how many times faster we were.
+    pub ratios: Vec<(String, &'static str, f64)>,
+}
+
+impl Report {
+    pub fn table(&mut self, headings: &[&str]) {
+        self.line(String::new());
+        self.row(headings);
+        self.row(&vec!["---"; headings.len()]);
+    }
+
+    pub fn row(&mut self, cells: &[impl AsRef<str>]) {
+        self.line(format!(
+            "| {} |",
+            cells.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(" | ")
+        ));
+    }
+
+    fn line(&mut self, line: String) {
+        println!("{line}");
+        self.text += &(line + "\n");
+    }
+
+    pub fn compare(&mut self, cases: impl IntoIterator<Item = Case>) {
+        self.table(&["case", "ns", "against", "ns", "times faster"]);
+        for mut case in cases {
+            let nanos = alternate(&mut [&mut case.ours, &mut case.peer]);
+            let ratio = nanos[1] / nanos[0];
+            self.row(&[
+                &case.name,
+                &format!("{:.1}", nanos[0]),
+                case.peer_name,
+                &format!("{:.1}", nanos[1]),
+                &format!("{ratio:.2}"),
+            ]);
+            self.ratios.push((case.name, case.peer_name, ratio));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Deciding on one or more keys: on Redis, or by policy when it is unavailable.
+
+use std::{sync::Arc, time::Duration};
+
+use smallvec::SmallVec;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    OnOutage, RedisKey, RedisLimitError,
+    error::invalid,
+    key::issuer_of,
+    local_share,
+    wire::{Request, Verb},
+};
+use crate::{
+    decision::{Denied, Granted, Reason, Receipt},
+    limit::{Group, slot::Manner},
+    quota::SECOND,
+    rate_limiter::AsLimit,
+    ratio::Ratio,
+};
+
+/// Keeps one script call short.
+const MAX_JOINED: usize = 64;
+/// A waiter asks at least this often, so that it notices a reset or a refund on another machine.
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+
+pub type Claim<'a> = (RedisKey<'a>, u64);
+
+/// The answer to a request. After a refusal, `states` tells how each limit stands, uncharged.
+pub struct Ruling {
+    pub states: SmallVec<[Granted; 1]>,
+    pub denied: Option<Denied>,
+}
+
+impl Ruling {
+    pub fn granted<const N: usize>(mut self) -> Result<[Granted; N], RedisLimitError> {
+        self.denied.map_or_else(
+            || Ok(std::array::from_fn(|_| self.states.remove(0))),
+            |denied| Err(denied.into()),
+        )
+    }
+
+    fn refuse(&mut self, index: usize, wait: Ratio) {
+        self.denied = Some(Denied::new(Reason::Exhausted, wait).at(index).or_longer(self.denied));
+    }
+}
+
+pub async fn decide(claims: &[Claim<'_>], manner: Manner) -> Result<Ruling, RedisLimitError> {
+    let mut ruling = Ruling { states: SmallVec::new(), denied: None };
+    let mut request = Request {
+        verb: if manner == Manner::Peek { Verb::Peek } else { Verb::Take },
+        parts: SmallVec::new(),
+    };
+    let mut sent = SmallVec::<[usize; 4]>::new();
+    if claims.len() > MAX_JOINED {
+        return invalid(format!("at most {MAX_JOINED} limits can be joined on Redis"));
+    }
+    for (index, (key, cost)) in claims.iter().enumerate() {
+        if !Arc::ptr_eq(&key.limiter.store.batcher, &claims[0].0.limiter.store.batcher) {
+            return invalid(
+                "limits can be joined only if they are built from the same `RedisStore`, or clones of it",
+            );
+        }
+        let (part, mut state) =
+            (key.part(*cost)?, Granted::unlimited(if manner.charges(*cost) { *cost } else { 0 }));
+        if part.plan.needs_redis() {
+            state.receipt.issuer = issuer_of(&part.key);
+            request.parts.push(part);
+            sent.push(index);
+        } else if !part.plan.quota.is_unlimited() {
+            state.remaining = Ratio::ZERO;
+            if *cost > 0 {
+                ruling.refuse(index, Ratio::ENDLESS);
+            }
+        }
+        ruling.states.push(state);
+    }
+    if sent.is_empty() || ruling.denied.is_some() {
+        return Ok(ruling);
+    }
+
+    let store = &claims[0].0.limiter.store;
+    let answers = match store.batcher.submit(request, store.timeout).await {
+        Err(error @ RedisLimitError::Unavailable(_)) => return by_policy(claims, manner, error),
+        outcome => outcome?,
+    };
+    for (index, answer) in sent.into_iter().zip(answers) {
+        claims[index].0.check_readable(&answer)?;
+        if !answer.wait().is_zero() {
+            ruling.refuse(index, answer.wait());
+        }
+        let receipt = Receipt { stamp: answer.stamp(), ..ruling.states[index].receipt };
+        ruling.states[index] =
+            Granted { remaining: answer.remaining(), reset_after: answer.reset_after(), receipt };
+    }
+    Ok(ruling)
+}
+
+/// Of joined limits, the strictest policy decides.
+#[cold]
+fn by_policy(
+    claims: &[Claim<'_>],
+    manner: Manner,
+    outage: RedisLimitError,
+) -> Result<Ruling, RedisLimitError> {
+    let with_policy =
+        |policy| claims.iter().position(|(key, _)| key.limiter.store.on_outage == policy);
+    if with_policy(OnOutage::Error).is_some() {
+        return Err(outage);
+    }
+    if let Some(index) = with_policy(OnOutage::Refuse) {
+        let closed = || Granted { remaining: Ratio::ZERO, ..Granted::unlimited(0) };
+        let denied =
+            Denied::new(Reason::Unavailable, Ratio::whole(SECOND.into())).at(index).by_fallback();
+        return Ok(Ruling {
+            states: claims.iter().map(|_| closed()).collect(),
+            denied: Some(denied),
+        });
+    }
+    let local = |key: &RedisKey<'_>| local_share(&key.limiter.store, key.plan()?.quota);
+    let shares = claims.iter().map(|(key, _)| local(key)).collect::<Result<Vec<_>, _>>()?;
+    let keys: Vec<_> = claims
+        .iter()
+        .zip(shares)
+        .map(|((key, _), share)| key.limiter.local().key(key.key).with_quota(share))
+        .collect();
+    let mut group = Group::default();
+    keys.iter().zip(claims).for_each(|(key, (_, cost))| group.push(key.as_limit(), *cost));
+
+    let mut states = SmallVec::new();
+    let denied =
+        group.take(manner, |_, granted| states.push(granted.by_fallback())).err().map(|denied| {
+            states.extend(keys.iter().filter_map(|key| key.take_from_limit(0, Manner::Peek).ok()));
+            let (key, cost) = &claims[denied.index()];
+            // Too large for one node's share is not too large for ever.
+            let fits_whole =
+                key.plan().is_ok_and(|plan| *cost <= key.limiter.algorithm.capacity(plan.quota));
+            match denied.reason() {
+                Reason::NeverFits if fits_whole => {
+                    Denied::new(Reason::Unavailable, Ratio::whole(SECOND.into())).at(denied.index())
+                }
+                _ => denied,
+            }
+            .by_fallback()
+        });
+    Ok(Ruling { states, denied })
+}
+
+/// Retries until the claims pass, or cannot within `patience`.
+pub async fn acquire_within(
+    claims: &[Claim<'_>],
+    patience: Duration,
+) -> Result<Ruling, RedisLimitError> {
+    let Some((first, _)) = claims.first() else { return decide(claims, Manner::Try).await };
+    let (start, turns, key) = (Instant::now(), &first.limiter.store.turns, first.part(0)?.key);
+    let left = || patience.saturating_sub(start.elapsed());
+    // How long to sleep after a refusal, if waiting can still succeed.
+    let nap = |ruling: &Ruling| ruling.denied?.retry_after().filter(|&wait| wait <= left());
+    let give_up = |mut ruling: Ruling| {
+        ruling.denied = ruling.denied.map(|denied| denied.because(Reason::TimedOut));
+        Ok(ruling)
+    };
+
+    // Behind other waiters it only looks, to learn at once whether waiting is hopeless.
+    let is_behind = turns.has_waiters(&key);
+    let mut ruling = decide(claims, if is_behind { Manner::Peek } else { Manner::Try }).await?;
+    if ruling.denied.map_or(!is_behind, |_| nap(&ruling).is_none()) {
+        return give_up(ruling);
+    }
+    let place = turns.join(&key);
+    let Ok(_turn) = timeout(left(), place.line.lock()).await else {
+        ruling.denied = ruling.denied.or(Some(Denied::new(Reason::TimedOut, Ratio::ZERO)));
+        return give_up(ruling);
+    };
+    loop {
+        ruling = decide(claims, Manner::Try).await?;
+        match nap(&ruling) {
+            Some(wait) => sleep(wait.min(LONGEST_NAP)).await,
+            None => return give_up(ruling),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+-- The rules of src/algorithm, on microseconds. A property test holds the two copies together.
+--
+-- A state is { quota, at, used, part, log }; docs/redis.md says what each algorithm keeps there.
+-- Lua's numbers are doubles, so every count and time is a whole number below 2^52.
+
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local pack, unpack = struct.pack, struct.unpack
+local EXACT = 2 ^ 52
+
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+-- What rounding took from the double a * b (Dekker's product).
+local function lost(a, b)
+  local a_high, b_high = 134217729 * a, 134217729 * b
+  a_high, b_high = a_high - (a_high - a), b_high - (b_high - b)
+  local a_low, b_low = a - a_high, b - b_high
+  return ((a_high * b_high - a * b) + a_high * b_low + a_low * b_high) + a_low * b_low
+end
+
+-- The quotient and remainder of a * b / m, exact while the quotient is below 2^52.
+local function muldiv(a, b, m)
+  local product = a * b
+  if product < EXACT then
+    local rest = product % m
+    return (product - rest) / m, rest
+  end
+  local guess = floor(product / m)
+  if guess >= EXACT then return guess, 0 end
+  local rest = (product - guess * m) + (lost(a, b) - lost(guess, m))
+  local short = floor(rest / m)
+  return guess + short, rest - short * m
+end
+
+local function carry_over(used, old, new)
+  return min(used, old, new) + max(0, used - old)
+end
+
+-- Rules are built on demand, because every call pays for each function that it defines.
+
+local function bucket()
+  local rule = {}
+
+  function rule.advance(s)
+    if now <= s.at then return end
+    local whole, part = muldiv(now - s.at, s.quota.count, s.quota.period)
+    s.at, s.used, s.part = now, s.used - whole, s.part - part
+    if s.part < 0 then s.used, s.part = s.used - 1, s.part + s.quota.period end
+    if s.used < 0 then s.used, s.part = 0, 0 end
+  end
+
+  function rule.wait(s, level)
+    local over, quota = s.used - level, s.quota
+    if over < 0 or over + s.part == 0 then return 0 end
+    local whole, rest = muldiv(over, quota.period, quota.count)
+    return whole + ceil((rest + s.part) / quota.count) + (s.at - now)
+  end
+
+  function rule.room(s, plan)
+    local used = s.part > 0 and s.used + 1 or s.used
+    return used <= plan.delay_after and used < plan.capacity and plan.capacity - used or 0
+  end
+
+  function rule.charge(s, cost)
+    s.used = min(s.used + cost, EXACT)
+    return 0
+  end
+
+  function rule.refund(s, _, amount)
+    s.used = s.used - amount
+    if s.used < 0 then s.used, s.part = 0, 0 end
+  end
+
+  function rule.requote(s, old, new)
+    local part, rest = muldiv(s.part, new.period, old.period)
+    s.part = rest > 0 and part + 1 or part
+    if s.part == new.period then s.used, s.part = s.used + 1, 0 end
+    if s.used < old.capacity and s.used >= new.capacity then s.part = 0 end
+    s.used = carry_over(s.used, old.capacity, new.capacity)
+  end
+
+  return rule
+end
+
+-- A fixed window is a sliding one that remembers nothing of the window before.
+local function window(slides)
+  local rule = {}
+
+  local function previous_after(s, windows)
+    if windows == 0 then return s.part end
+    return slides and min(s.quota.count, max(0, s.used - (windows - 1) * s.quota.count)) or 0
+  end
+
+  local function weight(s, quota)
+    return (muldiv(s.part, quota.period - max(0, now - s.at), quota.period))
+  end
+
+  -- The odd share of the period tells apart windows of different lengths.
+  local function stamp(s)
+    return s.at + s.quota.period * 0.6180339887
+  end
+
+  function rule.advance(s)
+    local ended = floor((now - s.at) / s.quota.period)
+    if ended <= 0 then return end
+    s.at, s.part = s.at + ended * s.quota.period, previous_after(s, ended)
+    s.used = max(0, s.used - ended * s.quota.count)
+  end
+
+  function rule.wait(s, level)
+    local count, period = s.quota.count, s.quota.period
+    local windows = max(0, ceil((s.used - level) / count))
+    local previous, spare = previous_after(s, windows), level - max(0, s.used - windows * count)
+    local start = (s.at - now) + windows * period
+    if previous <= spare then return windows > 0 and start or 0 end
+    local left, rest = muldiv(spare + 1, period, previous)
+    return max(0, start + period - (rest > 0 and left or left - 1))
+  end
+
+  function rule.room(s, plan)
+    return max(0, plan.capacity - s.used - weight(s, s.quota))
+  end
+
+  function rule.charge(s, cost)
+    s.used = min(s.used + cost, EXACT)
+    return stamp(s)
+  end
+
+  function rule.refund(s, granted, amount)
+    if granted == stamp(s) then s.used = max(0, s.used - amount) end
+  end
+
+  function rule.requote(s, old, new)
+    local at, weighs = max(now, s.at), weight(s, old)
+    local free, left = max(0, new.count - min(s.used, old.count)), old.period - (at - s.at)
+    s.at, s.used = at - at % new.period, carry_over(s.used, old.count, new.count)
+    if new.period ~= old.period then
+      s.used, s.part = s.used + min(weighs, free), 0
+    elseif weighs > free then
+      local previous, rest = muldiv(free, old.period, left)
+      s.part = rest > 0 and previous + 1 or previous
+    end
+  end
+
+  return rule
+end
+
+-- Entries are (time, running total) pairs in a string. Entry 0 holds the total that has expired.
+local function log()
+  local rule = {}
+
+  local function last(s)
+    return #s.log / 16 - 1
+  end
+
+  -- An entry's time, and the tokens logged up to and including it.
+  local function entry(s, index)
+    local _, expired = unpack('<dd', s.log)
+    local at, total = unpack('<dd', s.log, 16 * index + 1)
+    return at, (total - expired) % EXACT
+  end
+
+  local function packed(s, at, up_to)
+    local _, expired = unpack('<dd', s.log)
+    return pack('<dd', at, (expired + up_to) % EXACT)
+  end
+
+  -- The first entry for which `reached` holds, or one past the last.
+  local function bisect(s, reached)
+    local low, high = 1, last(s) + 1
+    while low < high do
+      local middle = floor((low + high) / 2)
+      if reached(entry(s, middle)) then high = middle else low = middle + 1 end
+    end
+    return low
+  end
+
+  -- Entries `first` to `final` as `change` rewrites them, up to the first that it returns nothing for.
+  local function rewritten(s, first, final, change)
+    local entries = {}
+    for index = first, final do
+      local at, up_to = change(entry(s, index))
+      if not at then break end
+      entries[#entries + 1] = packed(s, at, up_to)
+    end
+    return table.concat(entries)
+  end
+
+  local function log_debt(s)
+    local size = last(s)
+    local at, logged = entry(s, size)
+    local fits = min(s.used, s.quota.count - logged)
+    if fits == 0 then return end
+    local merges = size > 0 and at == s.at or size >= 4096 and (s.at - s.part) * 1000 <= s.quota.period
+    if not merges then s.part = s.at end
+    s.used, s.log = s.used - fits, (merges and s.log:sub(1, -17) or s.log) .. packed(s, s.at, logged + fits)
+  end
+
+  function rule.advance(s)
+    local count, period = s.quota.count, s.quota.period
+    s.at = max(s.at, now)
+    while last(s) > 0 and s.at - entry(s, 1) >= period do
+      local newest, logged = entry(s, last(s))
+      local periods = min(floor(s.used / count), floor((s.at - newest) / period))
+      if periods > 0 then
+        s.used = s.used - periods * count
+        s.log = s.log:sub(1, 16) .. rewritten(s, 1, last(s), function(at, up_to) return at + periods * period, up_to end)
+      end
+      local expired, repaid = bisect(s, function(at) return s.at - at < period end) - 1, 0
+      local again = rewritten(s, 1, expired, function(at, up_to)
+        if repaid == s.used then return end
+        repaid, s.part = min(up_to, s.used), at + period
+        return at + period, logged + repaid
+      end)
+      s.used, s.log = s.used - repaid, s.log:sub(16 * expired + 1) .. again
+    end
+  end
+
+  function rule.wait(s, level)
+    local at, logged = entry(s, last(s))
+    local over, count = logged + s.used - level, s.quota.count
+    if over <= 0 then return 0 end
+    local nth = (over - 1) % count + 1
+    if nth < logged then at = entry(s, bisect(s, function(_, up_to) return up_to >= nth end)) end
+    return (at - now) + ceil(over / count) * s.quota.period
+  end
+
+  function rule.room(s, plan)
+    local _, logged = entry(s, last(s))
+    return max(0, plan.capacity - logged - s.used)
+  end
+
+  function rule.charge(s, cost)
+    s.used = min(s.used + cost, EXACT)
+    log_debt(s)
+    return s.at
+  end
+
+  function rule.refund(s, granted, amount)
+    local index = bisect(s, function(at) return at >= granted end)
+    if index > last(s) or s.at - granted >= s.quota.period then return end
+    local held = select(2, entry(s, index)) - select(2, entry(s, index - 1))
+    local first, less = amount >= held and index + 1 or index, min(amount, held)
+    if first > index then s.part = 0 end
+    s.log = s.log:sub(1, 16 * index) .. rewritten(s, first, last(s), function(at, up_to) return at, up_to - less end)
+    log_debt(s)
+  end
+
+  function rule.requote(s, old, new)
+    local surplus = max(0, select(2, entry(s, last(s))) - new.count)
+    local shortened = max(0, old.period - new.period)
+    local first = bisect(s, function(_, up_to) return up_to > surplus end)
+    s.log = packed(s, 0, surplus) .. rewritten(s, first, last(s), function(at, up_to) return min(at + shortened, s.at), up_to end)
+    log_debt(s)
+  end
+
+  function rule.is_sound(s)
+    if #s.log < 16 or #s.log % 16 ~= 0 then return false end
+    local at, logged = entry(s, last(s))
+    return at >= 0 and at <= s.at and logged <= s.quota.count
+  end
+
+  rule.empty_log = pack('<dd', 0, 0)
+  return rule
+end

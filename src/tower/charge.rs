@@ -1,0 +1,136 @@
+//! What one request owes to one limit.
+
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    net::IpAddr,
+};
+
+use smallvec::SmallVec;
+
+use crate::quota::Quota;
+
+/// With an address in front, this stays within a Redis limiter's longest key.
+const MAX_KEY_BYTES: usize = 960;
+
+/// What a request owes to one [`HttpLimit`](crate::HttpLimit): a key, a quota and a cost, or nothing.
+///
+/// A key of more than 960 bytes gets the request a 400. For a client's address, see
+/// [`ClientAddress::charge`](crate::ClientAddress::charge).
+///
+/// ```
+/// use rateweir::{Charge, HttpLimit, Quota};
+///
+/// let limit = HttpLimit::new("search", Quota::per_minute(60), |request| match request.uri.path() {
+///     "/search" => Charge::key("everyone"),
+///     "/export" => Charge::key("everyone").cost(20),
+///     _ => Charge::exempt(),
+/// });
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Charge {
+    pub(super) subject: Subject,
+    pub(super) quota: Option<Quota>,
+    pub(super) cost: u64,
+    pub(super) status: Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    Due,
+    Exempt,
+    NoPeerAddress,
+    KeyTooLong,
+}
+
+/// Who is charged. An address and a text key are never the same subject.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Subject {
+    address: Option<IpAddr>,
+    /// Each part after an `@`, with `@` and `\` inside it escaped.
+    text: SmallVec<[u8; 24]>,
+}
+
+impl Charge {
+    /// One token from `key`, under the limit's own quota. A constant key makes a global limit.
+    #[inline]
+    pub fn key(key: impl AsRef<[u8]>) -> Self {
+        Self::new(None, Status::Due).and(key)
+    }
+
+    /// This limit does not apply to the request.
+    #[inline]
+    pub fn exempt() -> Self {
+        Self::new(None, Status::Exempt)
+    }
+
+    /// Narrows the key, as from "this client" to "this client on this route". Different lists of
+    /// parts are always different keys.
+    pub fn and(mut self, part: impl AsRef<[u8]>) -> Self {
+        let (text, part) = (&mut self.subject.text, part.as_ref());
+        text.push(b'@');
+        for piece in
+            part[..part.len().min(MAX_KEY_BYTES + 1)].split_inclusive(|byte| b"@\\".contains(byte))
+        {
+            match piece {
+                [plain @ .., special @ (b'@' | b'\\')] => {
+                    text.extend(plain.iter().copied().chain([b'\\', *special]))
+                }
+                plain => text.extend_from_slice(plain),
+            }
+        }
+        if text.len() > MAX_KEY_BYTES + 1 && self.status == Status::Due {
+            self.status = Status::KeyTooLong;
+        }
+        self
+    }
+
+    /// Charges under `quota`, such as the caller's plan. A key whose plan changes keeps its usage.
+    #[inline]
+    pub fn quota(self, quota: Quota) -> Self {
+        Self { quota: Some(quota), ..self }
+    }
+
+    /// Charges `cost` tokens in place of one.
+    #[inline]
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    #[inline]
+    pub(super) fn new(address: Option<IpAddr>, status: Status) -> Self {
+        Self { subject: Subject { address, text: SmallVec::new() }, quota: None, cost: 1, status }
+    }
+}
+
+impl Subject {
+    #[cfg(feature = "redis")]
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes =
+            self.address.map(|address| address.to_string()).unwrap_or_default().into_bytes();
+        bytes.extend(&self.text);
+        bytes
+    }
+}
+
+impl Hash for Subject {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.address {
+            Some(IpAddr::V4(address)) => state.write_u32(address.into()),
+            Some(IpAddr::V6(address)) => state.write_u128(address.into()),
+            None => {}
+        }
+        if !self.text.is_empty() {
+            state.write(&self.text);
+        }
+    }
+}
+
+// The text is left out, as it is often a secret.
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subject").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,85 @@
+//! The response, on its way.
+
+use std::{
+    fmt, mem,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::Response;
+use http_body_util::{Either, Full};
+use pin_project_lite::pin_project;
+
+use super::headers::Notice;
+
+/// The body of a response that went through the layer: the service's own, or a refusal's.
+pub type RateLimitBody<B> = Either<B, Full<Bytes>>;
+
+type Outcome<B, E> = Result<Response<RateLimitBody<B>>, E>;
+
+pin_project! {
+    /// The future of a [`RateLimitService`](crate::RateLimitService). It allocates only for a request
+    /// that is delayed or goes to Redis.
+    pub struct RateLimitFuture<F, B, E> {
+        #[pin]
+        stage: Stage<F, B, E>,
+    }
+}
+
+pin_project! {
+    #[project = StageProjection]
+    enum Stage<F, B, E> {
+        Passed { #[pin] future: F, notice: Notice },
+        Refused { response: Response<Bytes> },
+        Later { future: Pin<Box<dyn Future<Output = Outcome<B, E>> + Send>> },
+    }
+}
+
+impl<F, B, E> RateLimitFuture<F, B, E> {
+    pub(super) fn passed(future: F, notice: Notice) -> Self {
+        Self { stage: Stage::Passed { future, notice } }
+    }
+
+    pub(super) fn refused(response: Response<Bytes>) -> Self {
+        Self { stage: Stage::Refused { response } }
+    }
+
+    pub(super) fn later(future: impl Future<Output = Outcome<B, E>> + Send + 'static) -> Self {
+        Self { stage: Stage::Later { future: Box::pin(future) } }
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for RateLimitFuture<F, B, E> {
+    type Output = Outcome<B, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.project().stage.project() {
+            StageProjection::Passed { future, notice } => {
+                future.poll(cx).map_ok(|response| with_notice(response, notice))
+            }
+            StageProjection::Refused { response } => Poll::Ready(Ok(own(mem::take(response)))),
+            StageProjection::Later { future } => future.as_mut().poll(cx),
+        }
+    }
+}
+
+/// The service's response, with the limit's headers.
+pub(super) fn with_notice<B>(
+    mut response: Response<B>,
+    notice: &Notice,
+) -> Response<RateLimitBody<B>> {
+    notice.write(response.headers_mut());
+    response.map(Either::Left)
+}
+
+/// A response that the layer made.
+pub(super) fn own<B>(response: Response<Bytes>) -> Response<RateLimitBody<B>> {
+    response.map(|text| Either::Right(Full::new(text)))
+}
+
+impl<F, B, E> fmt::Debug for RateLimitFuture<F, B, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,246 @@
+//! From a request to a ruling, on limiters in memory or on Redis.
+
+use std::{borrow::Cow, time::Duration};
+
+use bytes::Bytes;
+use http::{Response, StatusCode, request::Parts};
+use smallvec::SmallVec;
+
+use super::{
+    Charge, Decision, Enforcement, HttpLimit, RateLimitHeaders,
+    charge::{Status, Subject},
+};
+#[cfg(feature = "redis")]
+use crate::redis::{self, RedisLimitError, RedisLimiter};
+use crate::{
+    decision::{Denied, Granted},
+    keyed::{Key, KeyedLimiter},
+    limit::{Group, slot::Manner},
+    quota::Quota,
+    rate_limiter::AsLimit,
+    wait,
+};
+
+const NO_PEER_ADDRESS: &str = "the rate limiter cannot see the peer's address. With axum, serve \
+    `app.into_make_service_with_connect_info::<SocketAddr>()`. With hyper, insert the `SocketAddr` \
+    into the request's extensions. With tonic, use `ClientAddress::peer_from`.";
+
+type Hook = Box<dyn Fn(&Parts, &Decision<'_>) + Send + Sync>;
+type Edit = Box<dyn Fn(&Decision<'_>, &mut Response<Bytes>) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Settings {
+    pub limits: Vec<HttpLimit>,
+    pub enforcement: Enforcement,
+    pub headers: RateLimitHeaders,
+    pub on_decision: Option<Hook>,
+    pub on_refusal: Option<Edit>,
+}
+
+/// One for each limit, in order.
+pub(super) enum Limiters {
+    Memory(Vec<KeyedLimiter<Subject>>),
+    #[cfg(feature = "redis")]
+    Redis(Vec<RedisLimiter>),
+}
+
+pub(super) struct Policy {
+    pub settings: Settings,
+    pub limiters: Limiters,
+}
+
+/// The limits that apply to a request, by index, each with its charge.
+pub type Charges = SmallVec<[(usize, Charge); 3]>;
+
+pub enum Ruling {
+    Exempt,
+    Allowed(Standing),
+    Refused(Standing, Denied),
+    Failed(StatusCode, Cow<'static, str>),
+}
+
+/// How the limit that binds stands.
+pub struct Standing {
+    pub index: usize,
+    pub quota: Quota,
+    pub remaining: u64,
+    pub reset_after: Duration,
+    pub is_fallback: bool,
+}
+
+impl Policy {
+    /// Fills in `charges`, and rules on them unless that means waiting.
+    #[inline]
+    pub fn rule_now(&self, request: &Parts, charges: &mut Charges) -> Option<Ruling> {
+        for (index, limit) in self.settings.limits.iter().enumerate() {
+            let charge = (limit.charge)(request);
+            match charge.status {
+                Status::Due => charges.push((index, charge)),
+                Status::Exempt => {}
+                Status::NoPeerAddress => {
+                    return Some(Ruling::Failed(
+                        StatusCode::INTERNAL_SERVER_ERROR,
+                        NO_PEER_ADDRESS.into(),
+                    ));
+                }
+                Status::KeyTooLong => {
+                    return Some(Ruling::Failed(
+                        StatusCode::BAD_REQUEST,
+                        "the rate limit key is longer than 960 bytes".into(),
+                    ));
+                }
+            }
+        }
+        match (&self.limiters, self.settings.enforcement) {
+            _ if charges.is_empty() => Some(Ruling::Exempt),
+            (Limiters::Memory(limiters), Enforcement::Delay(_)) => {
+                self.take(limiters, charges, Manner::InTurn).ok().map(Ruling::Allowed)
+            }
+            (Limiters::Memory(limiters), _) => Some(
+                self.take(limiters, charges, Manner::Try)
+                    .map_or_else(|denied| self.refusal(limiters, charges, denied), Ruling::Allowed),
+            ),
+            #[cfg(feature = "redis")]
+            (Limiters::Redis(_), _) => None,
+        }
+    }
+
+    pub async fn rule_later(&self, charges: &Charges) -> Ruling {
+        let patience = if let Enforcement::Delay(most) = self.settings.enforcement {
+            Some(most)
+        } else {
+            None
+        };
+        match &self.limiters {
+            Limiters::Memory(limiters) => {
+                let keys: Vec<_> = charges.iter().map(|charge| key(limiters, charge)).collect();
+                match wait::asleep(group(&keys, charges), patience).await {
+                    Ok(grants) => {
+                        self.tightest(charges, &grants).map_or(Ruling::Exempt, Ruling::Allowed)
+                    }
+                    Err(denied) => self.refusal(limiters, charges, denied),
+                }
+            }
+            #[cfg(feature = "redis")]
+            Limiters::Redis(limiters) => self.ask_redis(limiters, charges, patience).await,
+        }
+    }
+
+    #[inline]
+    fn take(
+        &self,
+        limiters: &[KeyedLimiter<Subject>],
+        charges: &Charges,
+        manner: Manner,
+    ) -> Result<Standing, Denied> {
+        if let [only] = &charges[..] {
+            return Ok(
+                self.standing(only, &key(limiters, only).take_from_limit(only.1.cost, manner)?)
+            );
+        }
+        let keys: SmallVec<[_; 3]> = charges.iter().map(|charge| key(limiters, charge)).collect();
+        let mut tightest = None;
+        group(&keys, charges).take(manner, |index, granted| {
+            tightest = Some(self.standing(&charges[index], &granted).or_tighter(tightest.take()))
+        })?;
+        Ok(tightest.expect("there are charges"))
+    }
+
+    fn refusal(
+        &self,
+        limiters: &[KeyedLimiter<Subject>],
+        charges: &Charges,
+        denied: Denied,
+    ) -> Ruling {
+        let charge = &charges[denied.index()];
+        let state =
+            key(limiters, charge).take_from_limit(0, Manner::Peek).unwrap_or(Granted::unlimited(0));
+        Ruling::Refused(self.standing(charge, &state), denied)
+    }
+
+    #[cfg(feature = "redis")]
+    async fn ask_redis(
+        &self,
+        limiters: &[RedisLimiter],
+        charges: &Charges,
+        patience: Option<Duration>,
+    ) -> Ruling {
+        let subjects: Vec<_> =
+            charges.iter().map(|(_, charge)| charge.subject.to_bytes()).collect();
+        let claims = charges.iter().zip(&subjects).map(|(charge, subject)| {
+            (limiters[charge.0].key(subject).with_quota(self.quota(charge)), charge.1.cost)
+        });
+        let claims: Vec<_> = claims.collect();
+        let outcome = match patience {
+            Some(patience) => redis::acquire_within(&claims, patience).await,
+            None => redis::decide(&claims, Manner::Try).await,
+        };
+        match outcome {
+            Ok(redis::Ruling { states, denied: None }) => {
+                let is_fallback = states.iter().any(Granted::is_fallback);
+                self.tightest(charges, &states).map_or(Ruling::Exempt, |standing| {
+                    Ruling::Allowed(Standing { is_fallback, ..standing })
+                })
+            }
+            Ok(redis::Ruling { states, denied: Some(denied) }) => Ruling::Refused(
+                self.standing(&charges[denied.index()], &states[denied.index()]),
+                denied,
+            ),
+            Err(error @ RedisLimitError::Invalid(_)) => {
+                Ruling::Failed(StatusCode::INTERNAL_SERVER_ERROR, error.to_string().into())
+            }
+            Err(error) => Ruling::Failed(StatusCode::SERVICE_UNAVAILABLE, error.to_string().into()),
+        }
+    }
+
+    #[inline]
+    fn quota(&self, (index, charge): &(usize, Charge)) -> Quota {
+        charge.quota.unwrap_or(self.settings.limits[*index].quota)
+    }
+
+    #[inline]
+    fn standing(&self, charge: &(usize, Charge), state: &Granted) -> Standing {
+        Standing {
+            index: charge.0,
+            quota: self.quota(charge),
+            remaining: state.remaining(),
+            reset_after: state.reset_after(),
+            is_fallback: false,
+        }
+    }
+
+    fn tightest(&self, charges: &Charges, grants: &[Granted]) -> Option<Standing> {
+        charges.iter().zip(grants).fold(None, |tightest, (charge, granted)| {
+            Some(self.standing(charge, granted).or_tighter(tightest))
+        })
+    }
+}
+
+impl Standing {
+    /// Whichever has fewer tokens left, and then whichever takes longer to recover.
+    fn or_tighter(self, earlier: Option<Self>) -> Self {
+        earlier
+            .filter(|earlier| {
+                (earlier.remaining, self.reset_after) <= (self.remaining, earlier.reset_after)
+            })
+            .unwrap_or(self)
+    }
+}
+
+#[inline]
+fn key<'a>(
+    limiters: &'a [KeyedLimiter<Subject>],
+    (index, charge): &'a (usize, Charge),
+) -> Key<'a, Subject> {
+    let key = limiters[*index].key(&charge.subject);
+    match charge.quota {
+        Some(quota) => key.with_quota(quota),
+        None => key,
+    }
+}
+
+fn group<'a>(keys: &'a [Key<'_, Subject>], charges: &Charges) -> Group<'a> {
+    let mut group = Group::default();
+    keys.iter().zip(charges).for_each(|(key, (_, charge))| group.push(key.as_limit(), charge.cost));
+    group
+}

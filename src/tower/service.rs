@@ -1,0 +1,69 @@
+//! The service that the layer wraps around yours.
+
+use std::{
+    fmt, mem,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use http::{Request, Response};
+use tower_service::Service;
+
+use super::{
+    future::{RateLimitBody, RateLimitFuture, own, with_notice},
+    policy::{Charges, Policy},
+};
+
+/// A service behind a [`RateLimitLayer`](crate::RateLimitLayer). Clones share the limits, and
+/// polling for readiness charges nothing.
+#[derive(Clone)]
+pub struct RateLimitService<S> {
+    pub(super) inner: S,
+    pub(super) policy: Arc<Policy>,
+}
+
+impl<S, In, Out> Service<Request<In>> for RateLimitService<S>
+where
+    S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    In: Send + 'static,
+{
+    type Response = Response<RateLimitBody<Out>>;
+    type Error = S::Error;
+    type Future = RateLimitFuture<S::Future, Out, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let ((parts, body), mut charges) = (request.into_parts(), Charges::new());
+        if let Some(ruling) = self.policy.rule_now(&parts, &mut charges) {
+            return match self.policy.settings.conclude(&parts, &ruling) {
+                Ok(notice) => RateLimitFuture::passed(
+                    self.inner.call(Request::from_parts(parts, body)),
+                    notice,
+                ),
+                Err(response) => RateLimitFuture::refused(response),
+            };
+        }
+        // The service that was polled ready goes with the request, and a clone takes its place.
+        let clone = self.inner.clone();
+        let (mut inner, policy) = (mem::replace(&mut self.inner, clone), Arc::clone(&self.policy));
+        RateLimitFuture::later(async move {
+            let ruling = policy.rule_later(&charges).await;
+            match policy.settings.conclude(&parts, &ruling) {
+                Ok(notice) => inner
+                    .call(Request::from_parts(parts, body))
+                    .await
+                    .map(|response| with_notice(response, &notice)),
+                Err(response) => Ok(own(response)),
+            }
+        })
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for RateLimitService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitService").field("inner", &self.inner).finish_non_exhaustive()
+    }
+}
