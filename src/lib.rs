@@ -1,4 +1,45 @@
-//! Exact, fast rate limiting.
+//! Exact, fast rate limiting: in one process, per key, across machines, and as HTTP middleware.
+//!
+//! ```
+//! use rateweir::{Quota, RateLimiter, TokenBucket};
+//!
+//! let bucket = TokenBucket::new(Quota::per_second(10).with_burst(50));
+//! match bucket.try_acquire(1) {
+//!     Ok(granted) => println!("{} left", granted.remaining()),
+//!     Err(denied) => println!("retry after {:?}", denied.retry_after()),
+//! }
+//! ```
+//!
+//! # The model
+//!
+//! A [`Quota`] says how many *tokens* are allowed each period. A request has a *cost* in tokens: one
+//! for a call, or its size in bytes. A limiter answers [`Granted`], which always means "go now", or
+//! [`Denied`], which charges nothing and says when to retry. Nothing runs in the background: each call
+//! reads a [`Clock`] and works out what has refilled.
+//!
+//! Every limiter has the verbs of [`RateLimiter`], so import that trait.
+//!
+//! | to | use |
+//! | --- | --- |
+//! | allow bursts and hold the average | [`TokenBucket`] |
+//! | space requests evenly | [`LeakyBucket`] |
+//! | count per window | [`FixedWindow`], [`SlidingWindow`] |
+//! | never pass the count in any span | [`SlidingLog`] |
+//! | ramp up from cold | [`WarmUp`] |
+//! | limit each user or address | [`KeyedLimiter`] |
+//! | pass several limits at once, or none | [`Joint`] |
+//! | wait for tokens, in turn | [`RateLimiter::acquire_blocking`]; `acquire` with `tokio` |
+//! | pay what the work really cost | [`RateLimiter::settle`] |
+//! | hold bytes or items to a rate | [`Throttled`], [`ThrottledIter`]; `ThrottledStream` with `tokio` |
+//! | share a limit between machines | `RedisLimiter`, with `redis` |
+//! | protect an axum, hyper or tonic service | `RateLimitLayer`, with `tower` |
+//! | test without sleeping | [`ManualClock`]; `TokioClock` with `tokio` |
+//!
+//! # Features
+//!
+//! None is on by default. `serde` reads and writes a [`Quota`] as text. `redis` and `tower` imply `tokio`.
+//!
+//! The `docs` folder in the crate's source is a manual with a page for each job.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -40,3 +81,21 @@ pub use crate::{
 };
 #[cfg(feature = "tokio")]
 pub use crate::{clock::TokioClock, throttle::ThrottledStream, wait::Acquire};
+
+/// Runs the code in the README and the manual as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/keys.md")]
+    struct Keys;
+    #[cfg(feature = "tokio")]
+    #[doc = include_str!("../docs/clients.md")]
+    struct Clients;
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
+    #[cfg(feature = "tower")]
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
+}

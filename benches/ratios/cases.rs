@@ -74,6 +74,25 @@ pub fn governor_tight() -> governor::Quota {
     governor::Quota::per_hour(NonZeroU32::MIN)
 }
 
+/// So slow a refill that every key stays live, with a burst that no run exhausts.
+pub const LIVE: Quota = Quota::per_minute(1).with_burst(BURST as u64);
+pub const BURST: u32 = 1 << 28;
+
+pub fn governor_live() -> governor::Quota {
+    governor::Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(BURST).unwrap())
+}
+
+/// A `u64` key.
+pub fn scramble(index: u64) -> u64 {
+    let mixed = (index ^ (index >> 31)).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ (mixed >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+}
+
+/// A 32-byte key.
+pub fn text(index: u64) -> String {
+    format!("{:016x}{index:016x}", scramble(index))
+}
+
 pub fn allowed(limiter: impl RateLimiter + 'static) -> Timed {
     timed(limiter, |limiter| limiter.try_acquire(1).is_ok())
 }

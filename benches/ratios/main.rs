@@ -1,26 +1,54 @@
+//! Times rateweir beside its peers, in alternation, and prints Markdown tables.
+//!
+//! Arguments name the sections to run; the default is all. `--publish` also rewrites them in
+//! docs/performance.md, and after a full run redraws the README's chart.
+
 mod cases;
+mod chart;
 mod direct;
+mod http;
 mod keyed;
 mod measure;
+mod redis;
+#[path = "../../tests/support/redis_server.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod redis_server;
+mod surface;
+mod waiting;
 
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
-use std::alloc::System;
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
-fn heap_in_use() -> usize {
-    ALLOCATOR.stats().bytes_allocated - ALLOCATOR.stats().bytes_deallocated
-}
+use measure::Report;
+
+type Section = (&'static str, fn(&mut Report));
+
+const SECTIONS: [Section; 11] = [
+    ("direct", direct::ratios),
+    ("contention", direct::contention),
+    ("constant-time", direct::constant_time),
+    ("keyed", keyed::ratios),
+    ("waiting", waiting::waiters),
+    ("throttling", waiting::throttles),
+    ("surface", surface::operations),
+    ("redis", redis::ratios),
+    ("redis-surface", redis::operations),
+    ("http", http::in_process),
+    ("wrk", http::under_wrk),
+];
+
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).collect();
-    for (name, f) in [
-        ("direct", direct::ratios as fn(&mut _)),
-        ("contention", direct::contention),
-        ("flat", direct::constant_time),
-        ("keyed", keyed::ratios),
-        ("memory", keyed::memory),
-    ] {
-        if wanted.iter().any(|w| w == name) {
-            f(&mut measure::Report::default())
-        }
+    let wanted: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let mut ratios = Vec::new();
+    for (name, run) in SECTIONS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
+        println!("\n## {name}");
+        let mut report = Report::default();
+        run(&mut report);
+        report.publish(name);
+        ratios.extend(report.ratios);
+    }
+    if wanted.is_empty() && measure::is_publishing() {
+        std::fs::write(measure::docs().join("performance.svg"), chart::draw(&ratios)).unwrap();
     }
 }

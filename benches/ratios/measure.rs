@@ -1,11 +1,23 @@
 //! Alternating samples, medians, and Markdown tables.
 
-use std::time::Duration;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use crate::cases::{Case, Timed};
 
 const ROUNDS: usize = 15;
 const SAMPLE: Duration = Duration::from_millis(30);
+
+pub fn is_publishing() -> bool {
+    std::env::args().any(|argument| argument == "--publish")
+}
+
+pub fn docs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")
+}
 
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
@@ -57,6 +69,18 @@ impl Report {
     fn line(&mut self, line: String) {
         println!("{line}");
         self.text += &(line + "\n");
+    }
+
+    /// With `--publish`, puts the tables between the section's markers in docs/performance.md.
+    pub fn publish(&self, section: &str) {
+        if is_publishing() {
+            let (path, marker) = (docs().join("performance.md"), format!("<!-- {section} -->"));
+            let page = fs::read_to_string(&path).unwrap();
+            let [before, _, after] = page.split(&marker).collect::<Vec<_>>()[..] else {
+                panic!("no pair of {marker}")
+            };
+            fs::write(path, format!("{before}{marker}\n{}\n{marker}{after}", self.text)).unwrap();
+        }
     }
 
     pub fn compare(&mut self, cases: impl IntoIterator<Item = Case>) {
