@@ -4,7 +4,7 @@ use std::{array, fmt, time::Duration};
 
 use crate::{
     decision::{Denied, Granted},
-    limit::{Grants, Group, slot::Manner},
+    limit::{Grants, Group, Manner},
     rate_limiter::RateLimiter,
     wait,
 };
@@ -33,10 +33,10 @@ use crate::{
 ///
 /// # Waiting
 ///
-/// A waiter holds its place in line on every limit, and overlapping sets cannot deadlock. The first
-/// key in the list is taken to be the caller's own: the waiter lines up on the other limits only once
-/// that key would pass, so one throttled user does not hold up the rest. A timeout runs on the first
-/// limit's clock.
+/// A waiter holds its place in line on every limit, and overlapping sets cannot deadlock. Name keys
+/// from the caller's own to the most shared: a waiter lines up on a key only once those before it
+/// would pass, and on direct limits once all its keys would. So one throttled user does not hold up
+/// the rest. A timeout runs on the first limit's clock.
 #[derive(Clone, Copy)]
 pub struct Joint<'a, const N: usize> {
     parts: [(&'a dyn RateLimiter, u64); N],
@@ -114,9 +114,7 @@ impl<'a, const N: usize> Joint<'a, N> {
 
     #[inline]
     fn group(&self) -> Group<'a> {
-        let mut group = Group::default();
-        self.parts.iter().for_each(|&(limiter, cost)| group.push(limiter.as_limit(), cost));
-        group
+        Group::of(self.parts.iter().map(|&(limiter, cost)| (limiter.as_limit(), cost)))
     }
 
     fn take(&self, manner: Manner) -> Result<[Granted; N], Denied> {

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use crate::wait::Acquire;
 use crate::{
     decision::{Denied, Granted, Reservation},
-    limit::{Access, Limit, slot::Manner},
+    limit::{Access, Limit, Manner},
     quota::Quota,
     ratio::saturate,
     wait,
@@ -206,8 +206,8 @@ pub trait RateLimiter: AsLimit {
     ///
     /// # Errors
     ///
-    /// If the cost can never fit, a leaky bucket's queue is full, or the booking would take tokens
-    /// from callers who are waiting.
+    /// If the cost can never fit, a leaky bucket's queue is full, a pause is in force, or the booking
+    /// would take tokens from callers who are waiting.
     ///
     /// ```
     /// # use rateweir::{ManualClock, Quota, RateLimiter, TokenBucket};
@@ -221,7 +221,7 @@ pub trait RateLimiter: AsLimit {
     /// # Ok::<(), rateweir::Denied>(())
     /// ```
     fn reserve(&self, cost: u64) -> Result<Reservation, Denied> {
-        self.as_limit().with(Access::Create.for_cost(cost), |slot, _| slot.reserve(cost))
+        self.as_limit().with(Access::to_charge(cost), |slot| slot.reserve(cost))
     }
 
     /// Gives back a reservation that was not used. [`reserve`](Self::reserve) has an example.
@@ -229,7 +229,7 @@ pub trait RateLimiter: AsLimit {
     /// The tokens return only if nothing has been charged since. Later bookings keep their times, so
     /// freeing tokens ahead of them could let two callers act at once.
     fn cancel(&self, reservation: Reservation) {
-        self.as_limit().with(Access::Existing, |slot, wakeups| slot.cancel(&reservation, wakeups));
+        self.as_limit().with(Access::Existing, |slot| slot.cancel(&reservation));
     }
 
     /// Corrects a grant to what the work really cost. It never waits: it refunds the difference, or
@@ -248,9 +248,8 @@ pub trait RateLimiter: AsLimit {
     /// ```
     fn settle(&self, granted: Granted, actual_cost: u64) {
         if actual_cost != granted.cost() {
-            let access = Access::Create.for_cost(actual_cost.saturating_sub(granted.cost()));
-            self.as_limit()
-                .with(access, |slot, wakeups| slot.settle(granted.receipt, actual_cost, wakeups));
+            let access = Access::to_charge(actual_cost.saturating_sub(granted.cost()));
+            self.as_limit().with(access, |slot| slot.settle(granted.receipt, actual_cost));
         }
     }
 
@@ -287,14 +286,12 @@ pub trait RateLimiter: AsLimit {
     /// assert_eq!(bucket.available(), 10);
     /// ```
     fn pause(&self, duration: Duration) {
-        self.as_limit().with(Access::Create, |slot, wakeups| {
-            slot.pause(saturate(duration.as_nanos()), wakeups)
-        });
+        self.as_limit().with(Access::Create, |slot| slot.pause(saturate(duration.as_nanos())));
     }
 
     /// Forgets all usage, debt and any pause. [`pause`](Self::pause) has an example.
     fn reset(&self) {
-        self.as_limit().with(Access::Existing, |slot, wakeups| slot.reset(wakeups));
+        self.as_limit().with(Access::Existing, |slot| slot.reset());
     }
 }
 

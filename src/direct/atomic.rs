@@ -11,8 +11,9 @@ use crate::{
     clock::Clock,
     decision::Verdict,
     direct::Front,
-    limit::slot::Manner,
+    limit::Manner,
     quota::Quota,
+    ratio::{saturate, wide},
 };
 
 /// Above the state lie the low bits of the quota's version, so that a compare-and-swap fails when
@@ -81,6 +82,8 @@ impl<B: Bucket> Front<B> for AtomicBucket {
         let (word, quota) = self.load()?;
         let now = clock.now_nanos();
         let mut state = FullAt(word & FullAt::MAX);
+        // What is granted without limit is not charged, so it must earn no refund later.
+        let issuer = if quota.is_unlimited() { 0 } else { issuer };
         let verdict = manner.decide(rule, &quota, &mut state, now, cost, issuer);
         let charged = word & !FullAt::MAX | state.0;
         let stands = !verdict.passed
@@ -93,11 +96,16 @@ impl<B: Bucket> Front<B> for AtomicBucket {
         self.word.load(Relaxed) < CLOSED
     }
 
-    fn close(&self, state: &mut FullAt) {
+    fn close(&self, quota: &Quota, state: &mut FullAt) -> u64 {
         let word = self.word.swap(CLOSED, AcqRel);
-        if word < CLOSED {
-            *state = FullAt(word & FullAt::MAX);
+        if word == CLOSED || word & FullAt::MAX == { state.0 } {
+            return 0;
         }
+        *state = FullAt(word & FullAt::MAX);
+        // A grant left no more than the burst in use, which dates it. Without that, a clock that has
+        // since stepped back would look like debt to a change of quota.
+        let earliest = state.0.saturating_sub(wide(quota.burst, quota.period));
+        saturate(earliest.checked_div(quota.count.into()).unwrap_or(0))
     }
 
     fn open(&self, quota: &Quota, state: &FullAt) {

@@ -6,7 +6,7 @@ use super::TokenBucket;
 use crate::{
     clock::Clock,
     decision::{Denied, Receipt},
-    limit::{Access, Limit, slot::Manner},
+    limit::{Access, Limit, Manner},
     rate_limiter::AsLimit,
 };
 
@@ -71,9 +71,7 @@ impl Lease<'_> {
 
     fn give_back(&mut self) {
         if let (Some(receipt), unspent @ 1..) = (self.receipt, mem::take(&mut self.held)) {
-            self.bucket.with(Access::Existing, |slot, wakeups| {
-                slot.settle(receipt, receipt.cost - unspent, wakeups)
-            });
+            self.bucket.with(Access::Existing, |slot| slot.settle(receipt, receipt.cost - unspent));
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     algorithm::{Fixed, Leaky, Log, Sliding, Token, Warming},
     clock::{Clock, MonotonicClock},
     decision::{Denied, Granted},
-    limit::{Access, Limit, slot::Manner},
+    limit::{Access, Limit, Manner},
     quota::Quota,
     rate_limiter::{AsLimit, RateLimiter},
 };
@@ -183,9 +183,9 @@ impl<C: Clock> TokenBucket<C> {
     /// ```
     #[must_use]
     pub fn starting_at(self, tokens: u64) -> Self {
-        self.as_limit().with(Access::Existing, |slot, wakeups| {
-            slot.reset(wakeups);
-            slot.charge(slot.capacity().saturating_sub(tokens))
+        self.as_limit().with(Access::Existing, |slot| {
+            slot.reset();
+            slot.grant(slot.capacity().saturating_sub(tokens), Manner::Try)
         });
         self
     }

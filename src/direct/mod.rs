@@ -20,11 +20,11 @@ use crate::{
     clock::Clock,
     decision::{Denied, Granted, Verdict},
     limit::{
-        Access, Address, Guard, Limit,
+        Access, Address, Guard, Limit, Manner,
         ledger::Ledger,
-        new_issuer,
-        slot::{Account, Manner, Slot},
-        unerase,
+        queue::Wakeups,
+        slot::{Account, Moment, Slot},
+        unerase, unique_number,
     },
     quota::Quota,
 };
@@ -43,7 +43,8 @@ pub trait Front<R: Rule>: Default + Send + Sync {
         issuer: u64,
     ) -> Option<Verdict>;
     fn is_open(&self) -> bool;
-    fn close(&self, state: &mut R::State);
+    /// Brings `state` up to date, and returns a time that the clock is known to have reached.
+    fn close(&self, quota: &Quota, state: &mut R::State) -> u64;
     fn open(&self, quota: &Quota, state: &R::State);
 }
 
@@ -58,7 +59,9 @@ impl<R: Rule> Front<R> for () {
         false
     }
 
-    fn close(&self, _: &mut R::State) {}
+    fn close(&self, _: &Quota, _: &mut R::State) -> u64 {
+        0
+    }
 
     fn open(&self, _: &Quota, _: &R::State) {}
 }
@@ -86,7 +89,7 @@ struct Direct<R: Rule, C, F = ()> {
 struct Core<R: Rule> {
     ledger: Ledger<R>,
     /// When the lock was taken.
-    now: u64,
+    moment: Moment,
 }
 
 impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
@@ -97,9 +100,9 @@ impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
             front,
             rule,
             clock,
-            issuer: new_issuer(),
+            issuer: unique_number(),
             max_waiters: usize::MAX,
-            core: Mutex::new(Core { ledger, now: 0 }),
+            core: Mutex::new(Core { ledger, moment: Moment::default() }),
         }
     }
 
@@ -135,7 +138,7 @@ impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
                 return verdict.result();
             }
         }
-        <dyn Limit>::with(self, Access::Existing, |slot, _| slot.take(cost, manner))
+        <dyn Limit>::with(self, Access::Existing, |slot| slot.take(cost, manner))
     }
 }
 
@@ -151,11 +154,11 @@ impl<R: Rule, C: Clock, F: Front<R>> Limit for Direct<R, C, F> {
     }
 
     fn set_quota(&self, quota: Quota) {
-        <dyn Limit>::with(self, Access::Existing, |slot, wakeups| slot.set_quota(quota, wakeups));
+        <dyn Limit>::with(self, Access::Existing, |slot| slot.set_quota(quota));
     }
 
     fn address(&self) -> Address {
-        Address { lock: ptr::from_ref(&self.core).addr(), key_hash: None }
+        Address { lock: ptr::from_ref(&self.core).addr(), key_hash: 0 }
     }
 
     fn clock(&self) -> &dyn Clock {
@@ -168,22 +171,29 @@ impl<R: Rule, C: Clock, F: Front<R>> Limit for Direct<R, C, F> {
 
     fn lock(&self) -> Guard<'_> {
         let mut core = self.core.lock();
-        if core.ledger.gate.is_none() {
-            self.front.close(&mut core.ledger.state);
+        let Core { ledger, moment } = &mut *core;
+        if ledger.gate.is_none() {
+            moment.now = moment.now.max(self.front.close(&ledger.quota, &mut ledger.state));
         }
-        core.now = self.clock.now_nanos();
+        moment.update(self.clock.now_nanos());
         MutexGuard::map(core, |core| core as &mut dyn Any)
     }
 
-    fn visit(&self, locked: &mut dyn Any, _: Access, visitor: &mut dyn FnMut(&mut dyn Slot)) {
-        let Core::<R> { ledger, now } = unerase(locked);
+    fn visit(
+        &self,
+        locked: &mut dyn Any,
+        _: Access,
+        wakeups: &mut Wakeups,
+        visitor: &mut dyn FnMut(&mut dyn Slot),
+    ) {
+        let Core::<R> { ledger, moment } = unerase(locked);
         let quota = ledger.quota;
-        visitor(&mut Account::open(&self.rule, ledger, quota, *now, self.issuer));
+        visitor(&mut Account::open(&self.rule, ledger, wakeups, quota, *moment, self.issuer));
     }
 
     fn unlock(&self, locked: &mut dyn Any) {
-        let Core::<R> { ledger, now } = unerase(locked);
-        ledger.tidy(*now);
+        let Core::<R> { ledger, moment } = unerase(locked);
+        ledger.tidy(moment.now);
         if ledger.gate.is_none() {
             self.front.open(&ledger.quota, &ledger.state);
         }

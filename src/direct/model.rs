@@ -6,7 +6,7 @@ use crate::{
     algorithm::{FullAt, Token},
     clock::ManualClock,
     direct::Front,
-    limit::{ledger::requote, slot::Manner},
+    limit::{Manner, ledger::requote},
     quota::Quota,
 };
 
@@ -92,7 +92,7 @@ fn spawn_take(bucket: &Bucket, cost: u64) -> thread::JoinHandle<Option<Option<u6
 /// What the lock's holder does.
 fn under_lock(bucket: &Bucket, old: Quota, new: Quota) {
     let mut state = FullAt(0);
-    Front::<Token>::close(&**bucket, &mut state);
+    Front::<Token>::close(&**bucket, &old, &mut state);
     requote(&Token, &old, &new, &mut state, 0);
     Front::<Token>::open(&**bucket, &new, &state);
 }

@@ -13,7 +13,7 @@ use super::{AnyClock, KeyedLimiter, table::AnyTable};
 use crate::{
     algorithm::Algorithm,
     clock::{Clock, MonotonicClock},
-    limit::new_issuer,
+    limit::unique_number,
     quota::Quota,
 };
 
@@ -84,6 +84,9 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedBuilder<K, S> {
 
     /// At the cap, refuses new keys with [`Reason::TooManyKeys`](crate::Reason::TooManyKeys) and
     /// never forgets a live one. By default the newcomer is served and a key that owes little goes.
+    ///
+    /// A pause, debt or quota for a key that there is no room for cannot be kept, and counts as
+    /// [`evicted`](KeyedLimiter::evicted).
     pub fn refuse_when_full(mut self) -> Self {
         self.settings.evicts = false;
         self
@@ -107,8 +110,9 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedBuilder<K, S> {
             table: AnyTable::new(algorithm, quota, max_keys, evicts),
             hasher: self.hasher,
             clock: clock.map_or_else(|| AnyClock::Default(MonotonicClock::new()), AnyClock::Chosen),
-            issuer: new_issuer(),
+            issuer: unique_number(),
             max_waiters,
+            rank: Default::default(),
             default_quota: quota.into(),
         }
     }

@@ -22,9 +22,7 @@ use crate::{
     clock::Clock,
     decision::{Denied, Granted},
     limit::{
-        Access, Address, Guard, Limit,
-        slot::{Manner, Slot},
-        unerase,
+        Access, Address, Guard, Limit, Manner, queue::Wakeups, slot::Slot, unerase, unique_number,
     },
     quota::Quota,
     rate_limiter::{AsLimit, RateLimiter},
@@ -107,9 +105,9 @@ where
 
     fn set_quota(&self, quota: Quota) {
         let default_quota = self.limiter.get().quota();
-        <dyn Limit>::with(self, Access::Create, |slot, wakeups| {
-            slot.gate().own_quota = Some(quota).filter(|&quota| quota != default_quota);
-            slot.set_quota(quota, wakeups);
+        <dyn Limit>::with(self, Access::Create, |slot| {
+            slot.gate().0.own_quota = Some(quota).filter(|&quota| quota != default_quota);
+            slot.set_quota(quota);
         });
     }
 
@@ -117,7 +115,7 @@ where
         let lock =
             with_table!(&self.limiter.get().table, |table| ptr::from_ref(table.shard(self.hash))
                 .addr());
-        Address { lock, key_hash: Some(self.hash) }
+        Address { lock, key_hash: self.hash }
     }
 
     fn clock(&self) -> &dyn Clock {
@@ -130,21 +128,24 @@ where
 
     fn lock(&self) -> Guard<'_> {
         let KeyedLimiter { table, hasher, clock, .. } = self.limiter.get();
-        with_table!(table, |table| {
-            let now = clock.now_nanos();
-            table.sweep_if_due(hasher, now);
-            let mut shard = table.shard(self.hash).lock();
-            shard.begin(now, || clock.now_nanos());
-            MutexGuard::map(shard, |shard| shard as &mut dyn Any)
-        })
+        with_table!(table, |table| MutexGuard::map(table.lock(self.hash, hasher, clock), |shard| {
+            shard as &mut dyn Any
+        }))
     }
 
-    fn visit(&self, locked: &mut dyn Any, access: Access, visitor: &mut dyn FnMut(&mut dyn Slot)) {
+    fn visit(
+        &self,
+        locked: &mut dyn Any,
+        access: Access,
+        wakeups: &mut Wakeups,
+        visitor: &mut dyn FnMut(&mut dyn Slot),
+    ) {
         let KeyedLimiter { table, hasher, .. } = self.limiter.get();
         with_table!(table, |table| shard_of(table, locked).visit(
             &table.context(hasher),
             &self.lookup(),
             access,
+            wakeups,
             |account| visitor(account)
         ));
     }
@@ -152,6 +153,10 @@ where
     fn unlock(&self, locked: &mut dyn Any) {
         with_table!(&self.limiter.get().table, |table| shard_of(table, locked)
             .finish(&table.census));
+    }
+
+    fn rank(&self) -> Option<(u64, u64)> {
+        Some((*self.limiter.get().rank.get_or_init(unique_number), self.hash))
     }
 
     fn key(&self) -> Box<dyn Any> {

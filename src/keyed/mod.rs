@@ -11,35 +11,31 @@ use std::{
     borrow::{Borrow, Cow},
     fmt,
     hash::{BuildHasher, Hash},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use ahash::RandomState;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use self::{builder::KeyedBuilder, key::Key};
 use self::{
     key::Owner,
-    shard::Lookup,
+    shard::{Lookup, Shard},
     table::{AnyTable, Table, with_table},
 };
 use crate::{
     algorithm::Rule,
     clock::{Clock, MonotonicClock},
     decision::{Denied, Granted, Verdict},
-    limit::{
-        issuer_for_key,
-        queue::Wakeups,
-        slot::{Manner, Slot},
-    },
+    limit::{Access, Manner, issuer_for_key, queue::Wakeups, slot::Slot},
     quota::Quota,
-    rate_limiter::RateLimiter,
 };
 
 /// A separate limit for each user, API key or address.
 ///
-/// Keys are looked up by their borrowed form, and copied only when first stored.
-/// [`key`](Self::key) gives one key as a [`RateLimiter`], to peek, wait, settle, pause or join.
+/// A key is anything `Hash + Eq + Clone`. It is looked up by its borrowed form, and copied only when
+/// first stored.
+/// [`key`](Self::key) gives one key as a [`RateLimiter`](crate::RateLimiter), to peek, wait, settle, pause or join.
 ///
 /// ```
 /// use rateweir::{KeyedLimiter, Quota, RateLimiter};
@@ -67,6 +63,8 @@ pub struct KeyedLimiter<K, S = RandomState> {
     clock: AnyClock,
     issuer: u64,
     max_waiters: usize,
+    /// Drawn at the first wait, so that ranks rise in the order in which joint limits name their keys.
+    rank: OnceLock<u64>,
     /// Each shard has a copy. This lock keeps two changes from interleaving.
     default_quota: Mutex<Quota>,
 }
@@ -107,7 +105,7 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
 }
 
 impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
-    /// [`RateLimiter::try_acquire`] for `key`, under the default quota.
+    /// [`RateLimiter::try_acquire`](crate::RateLimiter::try_acquire) for `key`, under the default quota.
     ///
     /// # Errors
     ///
@@ -123,7 +121,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
 
     /// [`try_acquire`](Self::try_acquire) under a quota chosen for this call, such as the user's plan.
     ///
-    /// A key whose plan changes keeps its usage, as in [`RateLimiter::set_quota`]. It refills under
+    /// A key whose plan changes keeps its usage, as in [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). It refills under
     /// the quota of its last charge.
     ///
     /// # Errors
@@ -147,7 +145,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         self.take(&self.lookup(key, self.hasher.hash_one(key), Some(&quota)), cost, Manner::Try)
     }
 
-    /// One key as a [`RateLimiter`]. Making it stores nothing.
+    /// One key as a [`RateLimiter`](crate::RateLimiter). Making it stores nothing.
     #[inline]
     pub fn key<'a, Q>(&'a self, key: &'a Q) -> Key<'a, K, Q, S>
     where
@@ -161,7 +159,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
     ///
     /// ```
     /// # use rateweir::{KeyedLimiter, Quota, RateLimiter};
-    /// # use std::{sync::Arc, thread};
+    /// # use std::{sync::{Arc, OnceLock}, thread};
     /// let per_user = Arc::new(KeyedLimiter::<String>::new(Quota::per_hour(5)));
     /// let ada = per_user.owned_key("ada".to_owned());
     /// assert!(thread::spawn(move || ada.try_acquire(5)).join().unwrap().is_ok());
@@ -174,7 +172,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         Key::new(Owner::Shared(Arc::clone(self)), Cow::Owned(key))
     }
 
-    /// [`RateLimiter::reset`] for `key`.
+    /// [`RateLimiter::reset`](crate::RateLimiter::reset) for `key`.
     ///
     /// ```
     /// # use rateweir::{KeyedLimiter, Quota};
@@ -184,16 +182,27 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
     /// assert!(attempts.is_empty());
     /// # Ok::<(), rateweir::Denied>(())
     /// ```
-    pub fn reset<'a, Q>(&'a self, key: &'a Q)
+    pub fn reset<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-        Key<'a, K, Q, S>: RateLimiter,
     {
-        self.key(key).reset();
+        let (lookup, mut wakeups) =
+            (self.lookup(key, self.hasher.hash_one(key), None), Wakeups::default());
+        with_table!(&self.table, |table| {
+            let mut shard = table.lock(lookup.hash, &self.hasher, &self.clock);
+            shard.visit(
+                &table.context(&self.hasher),
+                &lookup,
+                Access::Existing,
+                &mut wakeups,
+                |account| account.reset(),
+            );
+            shard.finish(&table.census);
+        });
     }
 
-    /// Changes the default quota, as [`RateLimiter::set_quota`] does for each key that is under it.
+    /// Changes the default quota, as [`RateLimiter::set_quota`](crate::RateLimiter::set_quota) does for each key that is under it.
     ///
     /// It takes time in proportion to the number of keys, and locks one shard of them at a time.
     ///
@@ -211,7 +220,7 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         *default_quota = quota;
         with_table!(&self.table, |table| for shard in table.shards() {
             let mut shard = shard.lock();
-            shard.begin(self.clock.now_nanos(), || self.clock.now_nanos());
+            shard.moment.update(self.clock.now_nanos());
             shard.set_default_quota(&table.rule, quota, &mut wakeups);
             shard.finish(&table.census);
         });
@@ -288,19 +297,10 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let now = self.clock.now_nanos();
-        table.sweep_if_due(&self.hasher, now);
-        let mut shard = table.shard(lookup.hash).lock();
-        match shard.take(&table.rule, lookup, now, cost, manner) {
+        let mut shard = table.lock(lookup.hash, &self.hasher, &self.clock);
+        match shard.take(&table.rule, lookup, cost, manner) {
             Some(verdict) => verdict,
-            None => Verdict::of(self.take_slowly(
-                table,
-                &mut shard,
-                Lookup { ..*lookup },
-                now,
-                cost,
-                manner,
-            )),
+            None => Verdict::of(self.take_slowly(table, shard, Lookup { ..*lookup }, cost, manner)),
         }
     }
 
@@ -308,9 +308,8 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
     fn take_slowly<R: Rule, Q>(
         &self,
         table: &Table<K, R>,
-        shard: &mut shard::Shard<K, R>,
+        mut shard: MutexGuard<'_, Shard<K, R>>,
         lookup: Lookup<'_, Q>,
-        now: u64,
         cost: u64,
         manner: Manner,
     ) -> Result<Granted, Denied>
@@ -318,12 +317,13 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        shard.begin(now, || self.clock.now_nanos());
-        let access = manner.access().for_cost(cost);
-        let verdict = shard.visit(&table.context(&self.hasher), &lookup, access, |account| {
-            account.take(cost, manner)
-        });
+        let (context, mut wakeups) = (table.context(&self.hasher), Wakeups::default());
+        let verdict =
+            shard.visit(&context, &lookup, manner.access(cost), &mut wakeups, |account| {
+                account.take(cost, manner)
+            });
         shard.finish(&table.census);
+        drop(shard);
         verdict
     }
 }

@@ -62,7 +62,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         first: usize,
         count: usize,
     ) -> Option<usize> {
-        let (rule, then) = (context.rule, self.now.saturating_sub(GRACE_NANOS));
+        let (rule, then) = (context.rule, self.moment.now.saturating_sub(GRACE_NANOS));
         let end = self.buckets().min(first + count);
         for bucket in first..end {
             let is_fresh = match bucket.checked_sub(self.plain.num_buckets()) {
@@ -87,19 +87,24 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         None
     }
 
-    /// Whether a new key can be stored; if not, how long until it may be. For [`Access::Create`] the
-    /// room is then kept until the lock is released.
+    /// Whether a new key can be stored; if not, how long until it may be.
     pub fn room_for(
         &mut self,
         context: &Context<'_, R, impl BuildHasher>,
         hash: u64,
         access: Access,
     ) -> Result<(), Ratio> {
-        match access {
-            Access::Create if self.promised.contains(&hash) && self.permits > self.len() => Ok(()),
-            Access::Create => self.make_room(context),
-            Access::Existing if context.census.has_room() => Ok(()),
-            Access::Existing => self.victim(context).map(drop),
+        let Context { census, .. } = context;
+        if access == Access::Create && !census.evicts {
+            // Another shard could take the room meanwhile, so it is held until the lock is released.
+            let is_held = self.promised.contains(&hash) && self.permits > self.len();
+            return if is_held { Ok(()) } else { self.make_room(context) };
+        }
+        // Nothing is dropped until the key is stored, since the request may yet be refused.
+        if census.has_room() || census.evicts && !self.plain.is_empty() {
+            Ok(())
+        } else {
+            self.victim(context).map(drop)
         }
     }
 
@@ -152,20 +157,25 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         let (key, owed) = match bucket.checked_sub(self.plain.num_buckets()) {
             None => {
                 let (key, state) = self.plain.get_bucket_mut(bucket)?;
-                (key, Owed::of(context.rule, &self.default_quota, state, self.now))
+                (key, Owed::of(context.rule, &self.default_quota, state, self.moment.now))
             }
             Some(bucket) => {
                 let (key, entry) = self.special.get_bucket_mut(bucket)?;
                 let ledger = &mut entry.ledger;
-                ledger.tidy(self.now);
-                let owed = match &ledger.gate {
+                ledger.tidy(self.moment.now);
+                let mut owed =
+                    Owed::of(context.rule, &ledger.quota, &mut ledger.state, self.moment.now);
+                match &ledger.gate {
                     Some(gate) if gate.is_held() => return None,
-                    Some(gate) => Owed {
-                        share: WHOLE_CAPACITY,
-                        nanos_until_idle: (gate.paused_until - self.now).into(),
-                    },
-                    None => Owed::of(context.rule, &ledger.quota, &mut ledger.state, self.now),
-                };
+                    Some(gate) => {
+                        let pause_left = (gate.paused_until - self.moment.now).into();
+                        owed = Owed {
+                            share: WHOLE_CAPACITY,
+                            nanos_until_idle: owed.nanos_until_idle.max(pause_left),
+                        };
+                    }
+                    None => {}
+                }
                 (key, owed)
             }
         };

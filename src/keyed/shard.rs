@@ -14,10 +14,10 @@ use crate::{
     algorithm::Rule,
     decision::Verdict,
     limit::{
-        Access,
+        Access, Manner,
         ledger::{Ledger, requote},
-        queue::Wakeups,
-        slot::{Account, Manner},
+        queue::{Wake, Wakeups},
+        slot::{Account, Moment},
     },
     quota::Quota,
 };
@@ -28,11 +28,9 @@ pub struct Shard<K, R: Rule> {
     /// Keys under the default quota with no gate.
     pub plain: HashTable<(K, R::State)>,
     pub special: HashTable<(K, Special<R>)>,
-    /// The latest time seen. Keys are judged no earlier, so dropping an idle key changes no answer
+    /// Keys are judged no earlier than the latest time seen, so dropping an idle key changes no answer
     /// even if the clock then steps back.
-    pub now: u64,
-    /// How far the clock read behind `now` when the lock was taken.
-    pub lag: u64,
+    pub moment: Moment,
     /// Taken from the census: one for each key, and some spare while the lock is held.
     pub permits: usize,
     /// The hashes of the keys that the lock's holder has been promised room for.
@@ -69,8 +67,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
             default_quota,
             plain,
             special,
-            now: 0,
-            lag: 0,
+            moment: Moment::default(),
             permits: 0,
             promised: SmallVec::new(),
             hand: 0,
@@ -79,14 +76,6 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
 
     pub fn len(&self) -> usize {
         self.plain.len() + self.special.len()
-    }
-
-    /// Starts a turn with the lock, given a reading of the clock from before the lock was won.
-    pub fn begin(&mut self, reading: u64, read_again: impl FnOnce() -> u64) {
-        // Another thread may have got in first, which is no reason to think the clock stepped back.
-        let clock = if reading < self.now { read_again() } else { reading };
-        self.now = self.now.max(clock);
-        self.lag = self.now - clock;
     }
 
     /// Ends a turn with the lock.
@@ -104,7 +93,6 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         &mut self,
         rule: &R,
         lookup: &Lookup<'_, Q>,
-        now: u64,
         cost: u64,
         manner: Manner,
     ) -> Option<Verdict>
@@ -112,10 +100,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        if now < self.now {
-            return None;
-        }
-        self.now = now;
+        let Moment { now, lag: 0 } = self.moment else { return None };
         let (quota, state) = match lookup.plan {
             None => (
                 &self.default_quota,
@@ -143,6 +128,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         context: &Context<'_, R, impl BuildHasher>,
         lookup: &Lookup<'_, Q>,
         access: Access,
+        wakeups: &mut Wakeups,
         visitor: impl FnOnce(&mut Account<'_, R>) -> T,
     ) -> T
     where
@@ -159,15 +145,21 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
                 no_room = self.room_for(context, lookup.hash, access).err();
             }
         }
-        if access == Access::Create {
+        if access == Access::Create && no_room.is_none() {
             self.promised.push(lookup.hash);
         }
 
-        let mut account =
-            Account::open(context.rule, &mut entry.ledger, quota, self.now, lookup.issuer);
-        (account.lag, account.no_room) = (self.lag, no_room);
+        let mut account = Account::open(
+            context.rule,
+            &mut entry.ledger,
+            wakeups,
+            quota,
+            self.moment,
+            lookup.issuer,
+        );
+        account.no_room = no_room;
         let result = visitor(&mut account);
-        if account.charged {
+        if account.has_adopted {
             entry.has_plan = lookup.plan.is_some();
         }
         self.put_back(context, lookup, place, entry);
@@ -203,7 +195,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     ) where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let is_fresh = entry.ledger.is_fresh(context.rule, self.now);
+        let is_fresh = entry.ledger.is_fresh(context.rule, self.moment.now);
         let is_plain = entry.ledger.gate.is_none()
             && !entry.has_plan
             && entry.ledger.quota == self.default_quota;
@@ -242,17 +234,20 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
 
     pub fn set_default_quota(&mut self, rule: &R, quota: Quota, wakeups: &mut Wakeups) {
         let old = mem::replace(&mut self.default_quota, quota);
+        if old == quota {
+            return;
+        }
         if quota.is_unlimited() {
             self.plain = HashTable::new();
         }
         for (_, state) in &mut self.plain {
-            requote(rule, &old, &quota, state, self.now);
+            requote(rule, &old, &quota, state, self.moment.now);
         }
         for (_, Special { ledger, has_plan }) in &mut self.special {
             if !*has_plan && ledger.gate.as_ref().is_none_or(|gate| gate.own_quota.is_none()) {
-                ledger.requote(rule, quota, self.now);
+                ledger.requote(rule, quota, self.moment.now);
             }
-            ledger.wake(usize::MAX, wakeups);
+            ledger.wake(Wake::All, wakeups);
         }
     }
 }

@@ -5,10 +5,11 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use portable_atomic::AtomicU64;
 
 use super::{
+    AnyClock,
     census::Census,
     shard::{Context, Shard},
 };
@@ -67,13 +68,26 @@ impl<K: Hash + Eq, R: Rule> Table<K, R> {
         &self.shards[spread as usize & (self.shards.len() - 1)].0
     }
 
-    /// Does this call's share of the clean-up. Any call sweeps any shard, so memory comes back even
-    /// if only one key is still in use.
-    #[inline]
-    pub fn sweep_if_due(&self, hasher: &impl BuildHasher, now: u64) {
+    /// Locks a key's shard and sets its time, after doing this call's share of the clean-up. Any call
+    /// sweeps any shard, so memory comes back even if only one key is still in use.
+    #[inline(always)]
+    pub(super) fn lock(
+        &self,
+        hash: u64,
+        hasher: &impl BuildHasher,
+        clock: &AnyClock,
+    ) -> MutexGuard<'_, Shard<K, R>> {
+        let mut now = clock.now_nanos();
         if now >= self.next_round.load(Relaxed) {
             self.sweep(hasher, now);
         }
+        let mut shard = self.shard(hash).lock();
+        // Another thread may have got in first, which is no reason to think the clock stepped back.
+        if now < shard.moment.now {
+            now = read_again(clock);
+        }
+        shard.moment.update(now);
+        shard
     }
 
     /// It never waits for a lock, so it is safe while others are held.
@@ -84,7 +98,7 @@ impl<K: Hash + Eq, R: Rule> Table<K, R> {
         let Some(mut shard) = self.shards[index].0.try_lock() else { return };
         // Moved on first, so that a key whose `Hash` panics cannot stop every later call here.
         *cursor = ((index + 1) % self.shards.len(), 0);
-        shard.begin(now, || now);
+        shard.moment.update(now);
         match shard.sweep(&self.context(hasher), bucket, SWEEP_STEP) {
             Some(next) => *cursor = (index, next),
             None if cursor.0 == 0 => {
@@ -94,6 +108,11 @@ impl<K: Hash + Eq, R: Rule> Table<K, R> {
         }
         shard.finish(&self.census);
     }
+}
+
+#[cold]
+fn read_again(clock: &AnyClock) -> u64 {
+    clock.now_nanos()
 }
 
 /// A table of whichever algorithm was chosen, so that the limiter's type need not name it.

@@ -2,10 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{
-    Access, Address, Guard, Limit,
-    slot::{Manner, Slot},
-};
+use super::{Access, Address, Guard, Limit, Manner, once, queue::Wakeups, slot::Slot};
 use crate::decision::{Denied, Granted};
 
 /// Joint limits up to this size allocate nothing.
@@ -20,7 +17,7 @@ pub struct Group<'a> {
 
 pub struct Part<'a> {
     pub limit: &'a dyn Limit,
-    pub address: Address,
+    address: Address,
     pub cost: u64,
     /// What must fit. A limit that is named twice needs the sum at its first mention, and nothing
     /// at the others.
@@ -28,32 +25,30 @@ pub struct Part<'a> {
 }
 
 impl<'a> Group<'a> {
-    pub fn of(limit: &'a dyn Limit, cost: u64) -> Self {
+    #[inline(always)]
+    pub fn of(parts: impl IntoIterator<Item = (&'a dyn Limit, u64)>) -> Self {
         let mut group = Self::default();
-        group.push(limit, cost);
+        for (limit, cost) in parts {
+            let (address, mut need) = (limit.address(), cost);
+            if let Some(same) = group
+                .parts
+                .iter_mut()
+                .find(|part| part.address == address && part.limit.has_key(&*limit.key()))
+            {
+                (same.need, need) = (same.need.saturating_add(cost), 0);
+            }
+            group.parts.push(Part { limit, address, cost, need });
+        }
         group
     }
 
-    pub fn push(&mut self, limit: &'a dyn Limit, cost: u64) {
-        let address = limit.address();
-        let mut need = cost;
-        if let Some(same) = self
-            .parts
-            .iter_mut()
-            .find(|part| part.address == address && part.limit.has_key(&*limit.key()))
-        {
-            (same.need, need) = (same.need.saturating_add(cost), 0);
-        }
-        self.parts.push(Part { limit, address, cost, need });
-    }
-
     /// Runs `action` with every lock held. Taking them in address order rules out deadlock.
-    #[inline]
+    #[inline(always)]
     pub fn locked<T>(&self, action: impl FnOnce(&mut Locked<'_, 'a>) -> T) -> T {
-        let mut locked = Locked { group: self, guards: SmallVec::new() };
+        let parts = &self.parts[..];
+        let mut locked = Locked { parts, guards: SmallVec::new(), wakeups: Wakeups::default() };
         let mut last = 0;
-        while let Some(next) = self
-            .parts
+        while let Some(next) = parts
             .iter()
             .filter(|part| part.address.lock > last)
             .min_by_key(|part| part.address.lock)
@@ -62,53 +57,57 @@ impl<'a> Group<'a> {
             locked.guards.push((next, next.limit.lock()));
         }
         let result = action(&mut locked);
-        for (part, guard) in &mut locked.guards {
-            part.limit.unlock(&mut **guard);
+        while let Some((part, mut guard)) = locked.guards.pop() {
+            part.limit.unlock(&mut *guard);
         }
         result
     }
 
+    /// Hands `granted` each limit's grant with its index, or gives the refusal with the longest wait.
+    #[inline]
     pub fn take(
         &self,
         manner: Manner,
         mut granted: impl FnMut(usize, Granted),
     ) -> Result<(), Denied> {
-        let access = manner.access();
+        let mut worst = None;
         self.locked(|locked| {
-            let mut worst = None;
-            for (index, part) in self.parts.iter().enumerate() {
-                if let Err(denied) =
-                    locked.visit(index, access, |slot| slot.admit(part.need, manner))
-                {
-                    worst = Some(denied.at(index).or_longer(worst));
-                }
+            for (index, part) in locked.parts.iter().enumerate() {
+                locked.visit(index, manner.access(part.need), |slot| {
+                    if let Err(denied) = slot.admit(part.need, manner) {
+                        worst = Some(denied.at(index).or_longer(worst));
+                    }
+                });
             }
-            worst.map_or(Ok(()), Err)?;
-            for (index, part) in self.parts.iter().enumerate() {
-                locked.visit(index, access, |slot| granted(index, slot.grant(part.cost, manner)));
+            for (index, part) in locked.parts.iter().enumerate().filter(|_| worst.is_none()) {
+                locked.visit(index, manner.access(part.cost), |slot| {
+                    granted(index, slot.grant(part.cost, manner))
+                });
             }
-            Ok(())
-        })
+        });
+        worst.map_or(Ok(()), Err)
     }
 }
 
 pub struct Locked<'g, 'a> {
-    group: &'g Group<'a>,
+    parts: &'g [Part<'a>],
     guards: SmallVec<[(&'g Part<'a>, Guard<'a>); INLINE]>,
+    /// After the guards, so that it is dropped after them.
+    wakeups: Wakeups,
 }
 
 impl Locked<'_, '_> {
-    #[inline]
+    #[inline(always)]
     pub fn visit<T>(
         &mut self,
         index: usize,
         access: Access,
         action: impl FnOnce(&mut dyn Slot) -> T,
     ) -> T {
-        let part = &self.group.parts[index];
+        let part = &self.parts[index];
         let held =
             self.guards.iter_mut().find(|(holder, _)| holder.address.lock == part.address.lock);
         let (_, guard) = held.expect("every part's lock is held");
-        part.limit.visit_once(&mut **guard, access.for_cost(part.cost), action)
+        once(action, |visitor| part.limit.visit(&mut **guard, access, &mut self.wakeups, visitor))
     }
 }

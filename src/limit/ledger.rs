@@ -1,6 +1,6 @@
 //! All that is stored for one limit.
 
-use super::queue::{Queue, Wakeups};
+use super::queue::{Queue, Wake, Wakeups};
 use crate::{algorithm::Rule, quota::Quota};
 
 pub struct Ledger<R: Rule> {
@@ -32,6 +32,7 @@ impl<R: Rule> Ledger<R> {
         Self { quota, state: R::State::default(), gate: None }
     }
 
+    #[inline]
     pub fn advance(&mut self, rule: &R, now: u64) {
         if !self.quota.is_unlimited() {
             rule.advance(&self.quota, &mut self.state, now);
@@ -43,13 +44,14 @@ impl<R: Rule> Ledger<R> {
         self.quota = quota;
     }
 
-    pub fn wake(&self, count: usize, wakeups: &mut Wakeups) {
+    pub fn wake(&self, whom: Wake, wakeups: &mut Wakeups) {
         if let Some(gate) = &self.gate {
-            gate.queue.wake(count, wakeups);
+            gate.queue.wake(whom, wakeups);
         }
     }
 
     /// Drops a gate that no longer holds anyone back.
+    #[inline]
     pub fn tidy(&mut self, now: u64) {
         self.gate.take_if(|gate| !gate.is_held() && gate.paused_until <= now);
     }

@@ -14,15 +14,14 @@ pub struct Queue {
     places: BTreeMap<Ticket, Place>,
     next_ticket: Ticket,
     cost: u128,
-    guests: usize,
 }
 
 #[derive(Debug)]
 pub struct Place {
     pub cost: u64,
+    /// When the waiter gives up, on this limit's clock.
+    pub deadline: u64,
     pub waker: Waker,
-    /// A joint waiter that holds places in other queues while it is behind someone in this one.
-    pub is_guest: bool,
 }
 
 impl Queue {
@@ -30,18 +29,14 @@ impl Queue {
         self.places.len()
     }
 
-    pub fn has_guests(&self) -> bool {
-        self.guests > 0
-    }
-
     /// The tokens that all waiters want.
     pub fn cost(&self) -> u64 {
         saturate(self.cost)
     }
 
-    /// The tokens wanted by those ahead of `ticket`.
-    pub fn cost_before(&self, ticket: Ticket) -> u64 {
-        self.places.range(..ticket).fold(0, |sum, (_, place)| sum.saturating_add(place.cost))
+    /// The cost of each waiter ahead of `ticket`.
+    pub fn costs_before(&self, ticket: Ticket) -> impl Iterator<Item = u64> {
+        self.places.range(..ticket).map(|(_, place)| place.cost)
     }
 
     pub fn is_first(&self, ticket: Ticket) -> bool {
@@ -50,7 +45,6 @@ impl Queue {
 
     pub fn join(&mut self, place: Place) -> Ticket {
         self.cost += u128::from(place.cost);
-        self.guests += usize::from(place.is_guest);
         self.next_ticket += 1;
         self.places.insert(self.next_ticket, place);
         self.next_ticket
@@ -68,25 +62,37 @@ impl Queue {
     pub fn leave(&mut self, ticket: Ticket, wakeups: &mut Wakeups) {
         if let Some(place) = self.places.remove(&ticket) {
             self.cost -= u128::from(place.cost);
-            self.guests -= usize::from(place.is_guest);
             if self.is_first(ticket) {
-                self.wake(1, wakeups);
+                self.wake(Wake::First, wakeups);
             }
         }
     }
 
-    /// Has the first `count` waiters look again.
-    pub fn wake(&self, count: usize, wakeups: &mut Wakeups) {
-        wakeups.0.extend(self.places.values().take(count).map(|place| place.waker.clone()));
+    pub fn wake(&self, whom: Wake, wakeups: &mut Wakeups) {
+        let mut places = self.places.values();
+        let first = places.next();
+        let others = places
+            .take_while(|_| whom != Wake::First)
+            .filter(|place| !matches!(whom, Wake::GivingUpBefore(time) if place.deadline >= time));
+        wakeups.0.extend(first.into_iter().chain(others).map(|place| place.waker.clone()));
     }
 }
 
-/// Wakers that run when this is dropped. A waker is someone else's code, so it must outlive the
+/// Who should look again. The first waiter always does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    First,
+    GivingUpBefore(u64),
+    All,
+}
+
+/// Wakers that run when this is dropped. A waker is someone else's code, so this must outlive the
 /// locks under which it was filled.
 #[derive(Debug, Default)]
 pub struct Wakeups(SmallVec<[Waker; 2]>);
 
 impl Drop for Wakeups {
+    #[inline]
     fn drop(&mut self) {
         while let Some(waker) = self.0.pop() {
             waker.wake();

@@ -1,13 +1,13 @@
 //! Every operation on one limit, locked at one instant. Direct limiters and keys share it.
 
 use super::{
-    Access,
+    Manner,
     ledger::{Gate, Ledger, is_idle, requote},
-    queue::{Queue, Wakeups},
+    queue::{Queue, Wake, Wakeups},
 };
 use crate::{
     algorithm::{self, Rule},
-    decision::{Denied, Granted, Reason, Receipt, Reservation, Verdict},
+    decision::{Denied, Granted, Reason, Receipt, Reservation},
     quota::Quota,
     ratio::Ratio,
 };
@@ -18,40 +18,45 @@ pub trait Slot {
     fn now(&self) -> u64;
     fn quota(&self) -> Quota;
     fn capacity(&self) -> u64;
+    fn is_paused(&self) -> bool;
     fn queue(&self) -> Option<&Queue>;
-    fn gate(&mut self) -> &mut Gate;
+    /// The gate, made if need be.
+    fn gate(&mut self) -> (&mut Gate, &mut Wakeups);
 
     /// Whether `cost` would pass once `ahead` tokens have gone to others.
     fn judge(&self, ahead: u64, cost: u64) -> Result<(), Denied>;
-    /// Charges without judging.
-    fn charge(&mut self, cost: u64) -> Granted;
-    /// What `charge` would answer.
-    fn preview(&self, cost: u64) -> Granted;
-    fn settle(&mut self, receipt: Receipt, actual: u64, wakeups: &mut Wakeups);
+    /// Charges without judging, or for a peek answers as if it had.
+    fn grant(&mut self, cost: u64, manner: Manner) -> Granted;
+    fn settle(&mut self, receipt: Receipt, actual: u64);
     fn reserve(&mut self, cost: u64) -> Result<Reservation, Denied>;
-    fn cancel(&mut self, reservation: &Reservation, wakeups: &mut Wakeups);
-    fn set_quota(&mut self, quota: Quota, wakeups: &mut Wakeups);
-    fn pause(&mut self, nanos: u64, wakeups: &mut Wakeups);
-    fn reset(&mut self, wakeups: &mut Wakeups);
+    fn cancel(&mut self, reservation: &Reservation);
+    fn set_quota(&mut self, quota: Quota);
+    fn pause(&mut self, nanos: u64);
+    fn reset(&mut self);
 
     /// The tokens that waiters want.
+    #[inline]
     fn queued(&self) -> u64 {
         self.queue().map_or(0, Queue::cost)
     }
 
-    /// Whether a newcomer's `cost` passes now.
-    fn admit(&self, cost: u64, manner: Manner) -> Result<(), Denied> {
-        self.judge(self.queued(), cost)?;
-        match manner {
-            Manner::InTurn if cost > 0 && self.queued() > 0 => {
-                Err(Denied::new(Reason::Exhausted, Ratio::ZERO))
-            }
-            _ => Ok(()),
-        }
+    /// Whether `cost` can go before waiters who want `ahead`, and delay none of them.
+    #[inline]
+    fn judge_out_of_turn(&self, ahead: u64, cost: u64) -> Result<(), Denied> {
+        self.judge(ahead, cost)?;
+        // On a leaky bucket, a cost that fits can still push the backlog past what goes undelayed.
+        if ahead > 0 && cost > 0 { self.judge(ahead.saturating_add(cost - 1), 1) } else { Ok(()) }
     }
 
-    fn grant(&mut self, cost: u64, manner: Manner) -> Granted {
-        if manner == Manner::Peek { self.preview(cost) } else { self.charge(cost) }
+    /// Whether a newcomer's `cost` passes now.
+    #[inline]
+    fn admit(&self, cost: u64, manner: Manner) -> Result<(), Denied> {
+        match self.queued() {
+            1.. if manner == Manner::InTurn && cost > 0 => {
+                Err(Denied::new(Reason::Exhausted, Ratio::ZERO))
+            }
+            queued => self.judge_out_of_turn(queued, cost),
+        }
     }
 
     fn take(&mut self, cost: u64, manner: Manner) -> Result<Granted, Denied> {
@@ -60,66 +65,37 @@ pub trait Slot {
     }
 }
 
-/// How a request goes about taking tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
-    /// Takes what the waiters do not need.
-    Try,
-    /// Takes nothing while anyone waits, since the caller will queue.
-    InTurn,
-    Peek,
+/// The time of a turn with a lock. It never steps back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment {
+    /// The latest time seen.
+    pub now: u64,
+    /// How far the clock reads behind that.
+    pub lag: u64,
 }
 
-impl Manner {
-    /// [`Slot::take`] for a limit with no gate and no change of plan, where the algorithm alone
-    /// decides. This is the common call.
-    #[inline(always)]
-    pub fn decide<R: Rule>(
-        self,
-        rule: &R,
-        quota: &Quota,
-        state: &mut R::State,
-        now: u64,
-        cost: u64,
-        issuer: u64,
-    ) -> Verdict {
-        rule.advance(quota, state, now);
-        let wait = algorithm::wait(rule, quota, quota, state, now, 0, cost);
-        if !wait.is_zero() && cost > 0 {
-            return Verdict::of(Err(Denied::new(Reason::Exhausted, wait)));
-        }
-        let mut granted =
-            algorithm::report(rule, quota, state, now, cost, Receipt { issuer, cost: 0, stamp: 0 });
-        if self.charges(cost) {
-            granted.receipt = Receipt { issuer, cost, stamp: rule.charge(quota, state, now, cost) };
-        }
-        Verdict::of(Ok(granted))
-    }
-
+impl Moment {
     #[inline]
-    pub fn charges(self, cost: u64) -> bool {
-        self != Self::Peek && cost > 0
-    }
-
-    pub fn access(self) -> Access {
-        if self == Self::Peek { Access::Existing } else { Access::Create }
+    pub fn update(&mut self, reading: u64) {
+        self.now = self.now.max(reading);
+        self.lag = self.now - reading;
     }
 }
 
 /// A ledger as one caller sees it.
 pub struct Account<'a, R: Rule> {
-    pub rule: &'a R,
-    pub ledger: &'a mut Ledger<R>,
+    rule: &'a R,
+    ledger: &'a mut Ledger<R>,
+    wakeups: &'a mut Wakeups,
     /// The caller's quota. The ledger moves to it only when charged, so a refusal changes nothing.
-    pub quota: Quota,
-    pub now: u64,
-    /// How far the clock reads behind `now`, having stepped back.
-    pub lag: u64,
-    pub issuer: u64,
+    quota: Quota,
+    now: u64,
+    lag: u64,
+    issuer: u64,
     /// For a key that cannot be stored: how long until there may be room.
     pub no_room: Option<Ratio>,
-    /// Set once the ledger has been moved to `quota`.
-    pub charged: bool,
+    /// Set once the ledger has been moved to the caller's quota.
+    pub has_adopted: bool,
 }
 
 impl<'a, R: Rule> Account<'a, R> {
@@ -127,12 +103,23 @@ impl<'a, R: Rule> Account<'a, R> {
     pub fn open(
         rule: &'a R,
         ledger: &'a mut Ledger<R>,
+        wakeups: &'a mut Wakeups,
         quota: Quota,
-        now: u64,
+        Moment { now, lag }: Moment,
         issuer: u64,
     ) -> Self {
         ledger.advance(rule, now);
-        Self { rule, ledger, quota, now, lag: 0, issuer, no_room: None, charged: false }
+        Self { rule, ledger, wakeups, quota, now, lag, issuer, no_room: None, has_adopted: false }
+    }
+
+    /// Whether the rule alone has a say, as it nearly always does.
+    #[inline]
+    fn is_plain(&self) -> bool {
+        self.ledger.gate.is_none()
+            && self.ledger.quota == self.quota
+            && !self.quota.is_unlimited()
+            && self.lag == 0
+            && self.no_room.is_none()
     }
 
     fn pause_left(&self) -> u64 {
@@ -143,49 +130,31 @@ impl<'a, R: Rule> Account<'a, R> {
         if wait.is_zero() { wait } else { wait.plus(self.lag) }
     }
 
+    #[inline]
     fn refusal(&self, reason: Reason, wait: Ratio) -> Result<(), Denied> {
         if wait.is_zero() { Ok(()) } else { Err(Denied::new(reason, wait.plus(self.lag))) }
     }
 
-    fn receipt(&self, cost: u64, stamp: u64) -> Receipt {
-        Receipt { issuer: self.issuer, cost, stamp }
+    #[inline]
+    fn adopt(&mut self) {
+        self.has_adopted = true;
+        if self.ledger.quota != self.quota {
+            self.ledger.requote(self.rule, self.quota, self.now);
+            self.ledger.wake(Wake::First, self.wakeups);
+        }
     }
 
-    /// Reports `state`, kept under the caller's quota, as the pause and the queue leave it.
-    fn report(&self, state: &R::State, extra: u64, receipt: Receipt) -> Granted {
-        let mut granted = match self.quota.is_unlimited() {
-            true => Granted::unlimited(receipt.cost),
-            false => algorithm::report(
-                self.rule,
-                &self.quota,
-                state,
-                self.now,
-                extra.saturating_add(self.queued()),
-                receipt,
-            ),
-        };
-        if let paused @ 1.. = self.pause_left() {
-            granted.remaining = Ratio::ZERO;
-            if granted.reset_after.rank() < paused.into() {
-                granted.reset_after = Ratio::whole(paused.into());
-            }
-        }
-        if self.no_room.is_some() {
-            granted.remaining = Ratio::ZERO;
-        }
-        granted.reset_after = self.on_clock(granted.reset_after);
-        granted
-    }
-
-    /// Charges as of `at`, which is now or the end of a pause.
-    fn charge_at(&mut self, at: u64, cost: u64) -> Receipt {
+    #[inline]
+    fn charge(&mut self, cost: u64) -> Receipt {
         if cost == 0 || self.quota.is_unlimited() {
             return Granted::unlimited(cost).receipt;
         }
-        self.ledger.requote(self.rule, self.quota, self.now);
-        self.charged = true;
-        let stamp = self.rule.charge(&self.quota, &mut self.ledger.state, at, cost);
-        self.receipt(cost, stamp)
+        self.adopt();
+        Receipt {
+            issuer: self.issuer,
+            cost,
+            stamp: self.rule.charge(&self.quota, &mut self.ledger.state, self.now, cost),
+        }
     }
 
     /// Runs `read` on the state as a charge under the caller's quota would find it.
@@ -196,6 +165,35 @@ impl<'a, R: Rule> Account<'a, R> {
         let mut state = self.ledger.state.clone();
         requote(self.rule, &self.ledger.quota, &self.quota, &mut state, self.now);
         read(&state)
+    }
+
+    /// How the limit would stand with `extra` charged, allowing for the pause and the queue.
+    #[inline(never)]
+    fn report(&self, extra: u64, receipt: Receipt) -> Granted {
+        let Self { rule, quota, now, .. } = self;
+        let (mut granted, queued) = (Granted { receipt, ..Granted::unlimited(0) }, self.queued());
+        if !quota.is_unlimited() {
+            // See `judge_out_of_turn`.
+            let out_of_turn =
+                rule.threshold(quota, 1).filter(|_| queued > 0).map(|level| level + 1);
+            let (extra, capacity) =
+                (extra.saturating_add(queued), out_of_turn.unwrap_or(self.capacity()));
+            (granted.remaining, granted.reset_after) = self.as_asked(|state| {
+                (
+                    rule.room(quota, state, *now, extra, capacity),
+                    rule.until_idle(quota, state, *now, extra),
+                )
+            });
+        }
+        let paused = self.pause_left();
+        if paused > 0 || self.no_room.is_some() {
+            granted.remaining = Ratio::ZERO;
+        }
+        if paused > 0 && granted.reset_after.rank() < paused.into() {
+            granted.reset_after = Ratio::whole(paused.into());
+        }
+        granted.reset_after = self.on_clock(granted.reset_after);
+        granted
     }
 }
 
@@ -212,14 +210,20 @@ impl<R: Rule> Slot for Account<'_, R> {
         if self.quota.is_unlimited() { u64::MAX } else { self.rule.capacity(&self.quota) }
     }
 
+    fn is_paused(&self) -> bool {
+        self.pause_left() > 0
+    }
+
+    #[inline]
     fn queue(&self) -> Option<&Queue> {
         self.ledger.gate.as_ref().map(|gate| &gate.queue)
     }
 
-    fn gate(&mut self) -> &mut Gate {
-        self.ledger.gate.get_or_insert_default()
+    fn gate(&mut self) -> (&mut Gate, &mut Wakeups) {
+        (self.ledger.gate.get_or_insert_default(), self.wakeups)
     }
 
+    #[inline]
     fn judge(&self, ahead: u64, cost: u64) -> Result<(), Denied> {
         if cost == 0 {
             return Ok(());
@@ -243,99 +247,91 @@ impl<R: Rule> Slot for Account<'_, R> {
         }
     }
 
-    fn charge(&mut self, cost: u64) -> Granted {
-        let receipt = self.charge_at(self.now, cost);
-        self.as_asked(|state| self.report(state, 0, receipt))
+    #[inline]
+    fn grant(&mut self, cost: u64, manner: Manner) -> Granted {
+        let (extra, receipt) =
+            if manner == Manner::Peek { (cost, self.charge(0)) } else { (0, self.charge(cost)) };
+        if self.is_plain() {
+            algorithm::report(self.rule, &self.quota, &self.ledger.state, self.now, extra, receipt)
+        } else {
+            self.report(extra, receipt)
+        }
     }
 
-    fn preview(&self, cost: u64) -> Granted {
-        self.as_asked(|state| self.report(state, cost, self.receipt(0, 0)))
-    }
-
-    fn settle(&mut self, receipt: Receipt, actual: u64, wakeups: &mut Wakeups) {
+    fn settle(&mut self, receipt: Receipt, actual: u64) {
         let Ledger { quota, state, .. } = self.ledger;
+        let is_ours = receipt.issuer == self.issuer && receipt.cost > 0 && !quota.is_unlimited();
         match actual.checked_sub(receipt.cost) {
             // The debt belongs to the grant's plan, which the key is still kept under.
-            Some(more)
-                if receipt.issuer == self.issuer
-                    && receipt.cost > 0
-                    && !is_idle(self.rule, quota, state, self.now) =>
-            {
-                self.rule.charge(quota, state, self.now, more);
+            Some(more) if is_ours && !is_idle(self.rule, quota, state, self.now) => {
+                _ = self.rule.charge(quota, state, self.now, more)
             }
-            Some(more) => _ = self.charge_at(self.now, more),
-            None if receipt.issuer == self.issuer && !quota.is_unlimited() => {
-                self.rule.refund(quota, state, self.now, receipt, receipt.cost - actual);
+            Some(more) => _ = self.charge(more),
+            None if is_ours => {
+                self.rule.refund(quota, state, self.now, receipt, receipt.cost - actual)
             }
             None => {}
         }
-        self.ledger.wake(1, wakeups);
+        self.ledger.wake(Wake::First, self.wakeups);
     }
 
     fn reserve(&mut self, cost: u64) -> Result<Reservation, Denied> {
-        let at = self.now + self.pause_left();
-        let delay = match self.judge(self.queued(), cost) {
-            Ok(()) => None,
-            // Tokens booked now would be taken from those who wait.
+        let delay = match self.admit(cost, Manner::Try) {
+            Ok(()) => Ratio::ZERO,
+            // Bookings would take tokens from those who wait, or bunch up at the end of a pause.
             Err(denied)
                 if self.queued() > 0
-                    || !matches!(denied.reason(), Reason::Exhausted | Reason::Paused) =>
+                    || self.is_paused()
+                    || denied.reason() != Reason::Exhausted =>
             {
                 return Err(denied);
             }
-            Err(denied) if self.quota.is_unlimited() => Some(denied.wait),
             Err(denied) => {
                 let booking = self.rule.booking(&self.quota, cost).ok_or(denied)?;
                 let until = |level| {
-                    self.as_asked(|state| self.rule.until(&self.quota, state, at, 0, level))
+                    self.as_asked(|state| self.rule.until(&self.quota, state, self.now, 0, level))
                 };
-                let from_now = |wait: Ratio| {
-                    if wait.is_zero() {
-                        Ratio::whole((at - self.now).into())
-                    } else {
-                        wait.plus(at - self.now)
-                    }
-                };
-                if !until(booking.accept).is_zero() {
-                    self.refusal(Reason::Exhausted, from_now(until(booking.accept)))?;
-                }
-                Some(self.on_clock(from_now(until(booking.start))))
+                self.refusal(Reason::Exhausted, until(booking.accept))?;
+                self.on_clock(until(booking.start))
             }
         };
-        let never = Denied::new(Reason::NeverFits, Ratio::ENDLESS);
-        let delay = delay.unwrap_or(Ratio::ZERO).duration().ok_or(never)?;
-        let receipt = self.charge_at(at, cost);
-        Ok(Reservation { delay, receipt, mark: self.rule.mark(&self.ledger.state) })
+        let delay = delay.duration().ok_or(Denied::new(Reason::NeverFits, Ratio::ENDLESS))?;
+        Ok(Reservation {
+            delay,
+            receipt: self.charge(cost),
+            mark: self.rule.mark(&self.ledger.state),
+        })
     }
 
-    fn cancel(&mut self, reservation: &Reservation, wakeups: &mut Wakeups) {
+    fn cancel(&mut self, reservation: &Reservation) {
         // Later bookings keep their times, so tokens freed before them could be used twice at once.
         if reservation.mark == self.rule.mark(&self.ledger.state) {
-            self.settle(reservation.receipt, 0, wakeups);
+            self.settle(reservation.receipt, 0);
         }
     }
 
-    fn set_quota(&mut self, quota: Quota, wakeups: &mut Wakeups) {
-        (self.quota, self.charged) = (quota, true);
-        self.ledger.requote(self.rule, quota, self.now);
-        self.ledger.wake(usize::MAX, wakeups);
+    fn set_quota(&mut self, quota: Quota) {
+        let is_change = self.quota != quota;
+        self.quota = quota;
+        self.adopt();
+        if is_change {
+            self.ledger.wake(Wake::All, self.wakeups);
+        }
     }
 
-    fn pause(&mut self, nanos: u64, wakeups: &mut Wakeups) {
+    fn pause(&mut self, nanos: u64) {
         let until = self.now.saturating_add(nanos);
-        if until > self.gate().paused_until {
-            self.gate().paused_until = until;
-            // Any of them may now be unable to meet its timeout.
-            self.ledger.wake(usize::MAX, wakeups);
-        }
+        let (gate, wakeups) = self.gate();
+        gate.paused_until = gate.paused_until.max(until);
+        gate.queue.wake(Wake::GivingUpBefore(until), wakeups);
     }
 
-    fn reset(&mut self, wakeups: &mut Wakeups) {
+    fn reset(&mut self) {
         self.ledger.state = R::State::default();
         self.ledger.advance(self.rule, self.now);
         if let Some(gate) = &mut self.ledger.gate {
             gate.paused_until = 0;
         }
-        self.ledger.wake(1, wakeups);
+        self.ledger.wake(Wake::First, self.wakeups);
     }
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     decision::{Denied, Granted, Reason, Receipt},
-    limit::{Group, slot::Manner},
+    limit::{Group, Manner},
     quota::SECOND,
     rate_limiter::AsLimit,
     ratio::Ratio,
@@ -125,8 +125,7 @@ fn by_policy(
         .zip(shares)
         .map(|((key, _), share)| key.limiter.local().key(key.key).with_quota(share))
         .collect();
-    let mut group = Group::default();
-    keys.iter().zip(claims).for_each(|(key, (_, cost))| group.push(key.as_limit(), *cost));
+    let group = Group::of(keys.iter().zip(claims).map(|(key, (_, cost))| (key.as_limit(), *cost)));
 
     let mut states = SmallVec::new();
     let denied =

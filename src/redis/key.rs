@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     decision::{Granted, Receipt},
-    limit::{issuer_for_key, slot::Manner},
+    limit::{Manner, issuer_for_key},
     quota::Quota,
     rate_limiter::RateLimiter,
 };

@@ -6,7 +6,6 @@ mod poll;
 
 use std::{
     io::{self, Read, Write},
-    mem,
     sync::Arc,
 };
 
@@ -15,10 +14,7 @@ pub use self::items::ThrottledIter;
 pub use self::items::ThrottledStream;
 use crate::{
     decision::{Denied, Granted, Reason},
-    limit::{
-        Access,
-        slot::{Manner, Slot},
-    },
+    limit::{Access, Manner, slot::Slot},
     quota::SECOND,
     rate_limiter::RateLimiter,
     ratio::{Ratio, wide},
@@ -38,6 +34,9 @@ const PIECE_NANOS: u64 = SECOND / 100;
 /// Give a token bucket a burst of at least 10 ms of its rate. It then makes up for late timers. A
 /// limiter that banks no credit runs slow by the timer's lateness on each piece.
 ///
+/// An async read takes its turn before it knows what there is, so finding the end of the input can
+/// take one more wait.
+///
 /// # Errors
 ///
 /// A quota under which no byte can ever pass, or a full queue, is an [`io::Error`] that holds the
@@ -56,6 +55,8 @@ const PIECE_NANOS: u64 = SECOND / 100;
 pub struct Throttled<T, L> {
     inner: T,
     limiter: Arc<L>,
+    /// Bytes that a blocking read has delivered and not been granted.
+    unpaid: usize,
     #[cfg(feature = "tokio")]
     reading: poll::Turn,
     #[cfg(feature = "tokio")]
@@ -69,6 +70,7 @@ impl<T, L: RateLimiter> Throttled<T, L> {
         Self {
             inner,
             limiter: Arc::new(limiter),
+            unpaid: 0,
             #[cfg(feature = "tokio")]
             reading: poll::Turn::default(),
             #[cfg(feature = "tokio")]
@@ -90,6 +92,13 @@ impl<T, L: RateLimiter> Throttled<T, L> {
     pub fn into_inner(self) -> T {
         self.inner
     }
+
+    fn pay(&mut self) -> Result<(), Denied> {
+        while self.unpaid > 0 {
+            self.unpaid -= take_blocking(&self.limiter, self.unpaid)?.cost() as usize;
+        }
+        Ok(())
+    }
 }
 
 /// How many of `wanted` bytes to move next: all that is banked, or else one piece.
@@ -110,7 +119,7 @@ fn next_size(slot: &dyn Slot, wanted: usize) -> u64 {
 
 /// Takes tokens for the next of `wanted` bytes if they are there, or says how many to wait for.
 fn try_take(limiter: &impl RateLimiter, wanted: usize) -> Result<Granted, u64> {
-    limiter.as_limit().with(Access::Create.for_cost(wanted as u64), |slot, _| {
+    limiter.as_limit().with(Access::to_charge(wanted as u64), |slot| {
         let size = next_size(slot, wanted);
         slot.take(size, Manner::InTurn).map_err(|_| size)
     })
@@ -137,7 +146,8 @@ fn take_blocking(limiter: &impl RateLimiter, mut wanted: usize) -> Result<Grante
 impl<T: Read, L: RateLimiter> Read for Throttled<T, L> {
     /// Reads first and waits afterwards, so that a reader with nothing to read holds no tokens.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let size = self.limiter.as_limit().with(Access::Existing, |slot, _| {
+        self.pay().map_err(io::Error::other)?;
+        let size = self.limiter.as_limit().with(Access::Existing, |slot| {
             match slot.judge(0, buffer.len().min(1) as u64) {
                 Err(denied)
                     if matches!(denied.reason(), Reason::NeverFits | Reason::TooManyKeys) =>
@@ -148,14 +158,9 @@ impl<T: Read, L: RateLimiter> Read for Throttled<T, L> {
             }
         })?;
         let read = self.inner.read(&mut buffer[..size])?;
-        let mut unpaid = read;
-        while unpaid > 0 {
-            match take_blocking(&self.limiter, unpaid) {
-                Ok(granted) => unpaid -= granted.cost() as usize,
-                // The bytes cannot be put back, so they are delivered and charged as debt.
-                Err(_) => self.limiter.settle(Granted::unlimited(0), mem::take(&mut unpaid) as u64),
-            }
-        }
+        self.unpaid = read;
+        // The bytes cannot be put back. If they cannot be paid for now, the next read waits or fails.
+        _ = self.pay();
         Ok(read)
     }
 }

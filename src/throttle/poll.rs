@@ -1,7 +1,7 @@
 //! Throttling for tokio's poll-based traits.
 
 use std::{
-    io,
+    fmt, io,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -15,6 +15,8 @@ use tokio::{
 use super::{Throttled, may_retry_smaller, try_take};
 use crate::{
     decision::{Denied, Granted},
+    limit::Access,
+    quota::SECOND,
     rate_limiter::RateLimiter,
 };
 
@@ -26,19 +28,34 @@ use crate::{
 pub struct Turn(Option<(u64, JoinHandle<Result<Unused, Denied>>)>);
 
 /// Tokens that go back unless they are collected.
-struct Unused(Option<Granted>, Arc<dyn RateLimiter>);
+struct Unused {
+    granted: Option<Granted>,
+    granted_at: u64,
+    limiter: Arc<dyn RateLimiter>,
+}
+
+impl Unused {
+    /// Wrappers that lay idle after a cancelled call must not all spend old grants at once, nor spend
+    /// them during a pause.
+    fn collect(mut self) -> Option<Granted> {
+        let is_good = self.limiter.as_limit().with(Access::Existing, |slot| {
+            slot.now().saturating_sub(self.granted_at) <= SECOND && !slot.is_paused()
+        });
+        self.granted.take_if(|_| is_good)
+    }
+}
 
 impl Drop for Unused {
     fn drop(&mut self) {
-        if let Some(granted) = self.0.take() {
-            self.1.settle(granted, 0);
+        if let Some(granted) = self.granted.take() {
+            self.limiter.settle(granted, 0);
         }
     }
 }
 
-impl std::fmt::Debug for Unused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
+impl fmt::Debug for Unused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.granted.fmt(f)
     }
 }
 
@@ -70,8 +87,9 @@ impl Turn {
             };
             let (size, outcome) = (*size, ready!(Pin::new(task).poll(cx)));
             self.0 = None;
-            match outcome.map(|verdict| verdict.map(|mut unused| unused.0.take())) {
+            match outcome.map(|verdict| verdict.map(Unused::collect)) {
                 Ok(Ok(Some(granted))) => return Poll::Ready(Ok(granted)),
+                Ok(Ok(None)) => {}
                 Ok(Err(denied)) if may_retry_smaller(&denied, size) => {
                     wanted = wanted.min(size as usize / 2)
                 }
@@ -89,7 +107,11 @@ impl Turn {
 
 async fn wait(limiter: Arc<dyn RateLimiter>, size: u64) -> Result<Unused, Denied> {
     let granted = limiter.acquire(size).await?;
-    Ok(Unused(Some(granted), limiter))
+    Ok(Unused {
+        granted: Some(granted),
+        granted_at: limiter.as_limit().clock().now_nanos(),
+        limiter,
+    })
 }
 
 impl<T: AsyncRead + Unpin, L: RateLimiter + 'static> AsyncRead for Throttled<T, L> {

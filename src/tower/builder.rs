@@ -101,8 +101,8 @@ pub struct LayerBuilder {
 impl LayerBuilder {
     /// Adds a limit. A request is charged to all the limits that apply to it, or to none.
     ///
-    /// Add the per-client limit first: a delayed request lines up on the others only once the first
-    /// would pass.
+    /// Add them from the client's own to the most shared: a delayed request lines up on each only once
+    /// those before it would pass.
     pub fn limit(mut self, limit: HttpLimit) -> Self {
         self.settings.limits.push(limit);
         self

@@ -15,7 +15,7 @@ use crate::redis::{self, RedisLimitError, RedisLimiter};
 use crate::{
     decision::{Denied, Granted},
     keyed::{Key, KeyedLimiter},
-    limit::{Group, slot::Manner},
+    limit::{Group, Manner},
     quota::Quota,
     rate_limiter::AsLimit,
     wait,
@@ -240,7 +240,5 @@ fn key<'a>(
 }
 
 fn group<'a>(keys: &'a [Key<'_, Subject>], charges: &Charges) -> Group<'a> {
-    let mut group = Group::default();
-    keys.iter().zip(charges).for_each(|(key, (_, charge))| group.push(key.as_limit(), charge.cost));
-    group
+    Group::of(keys.iter().zip(charges).map(|(key, (_, charge))| (key.as_limit(), charge.cost)))
 }

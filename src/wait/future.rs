@@ -13,7 +13,7 @@ use tokio::time::{Sleep, sleep};
 use super::waiter::{Step, Waiter};
 use crate::{
     decision::{Denied, Granted, Verdict},
-    limit::{Grants, Group, Limit, slot::Manner},
+    limit::{Grants, Group, Limit, Manner},
 };
 
 /// Sleeps until the group passes or cannot.
@@ -57,7 +57,7 @@ impl<'a> Acquire<'a> {
 #[cold]
 fn start_waiting(limit: &dyn Limit, cost: u64, timeout: Option<Duration>) -> Waiting<'_> {
     Box::pin(async move {
-        asleep(Group::of(limit, cost), timeout).await.map(|mut grants| grants.remove(0))
+        asleep(Group::of([(limit, cost)]), timeout).await.map(|mut grants| grants.remove(0))
     })
 }
 

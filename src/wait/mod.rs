@@ -48,5 +48,5 @@ pub fn blocking_on(
     cost: u64,
     timeout: Option<Duration>,
 ) -> Result<Granted, Denied> {
-    blocking(Group::of(limit, cost), timeout).map(|mut grants| grants.remove(0))
+    blocking(Group::of([(limit, cost)]), timeout).map(|mut grants| grants.remove(0))
 }

@@ -3,8 +3,13 @@
 //! A waiter is charged only at the moment it is let through, by itself. So a dropped waiter has
 //! nothing to give back, and a late timer cannot release more than the limit then allows.
 //!
-//! A waiter joins all its shared queues under all their locks, so any two waiters stand in the same
-//! order everywhere and the oldest is first in each of its queues. That rules out deadlock.
+//! A waiter goes through its keys in the order given, and queues at the first that would not pass.
+//! Only when all would pass does it queue on the direct limits. So a throttled key holds up no limit
+//! that comes after it.
+//!
+//! There is no deadlock. While a waiter queues at a key, it keeps its place at the front only of keys
+//! of lower rank, so a chain of waiters climbs in rank and cannot close. Direct limits come last, and
+//! are joined all at once under their locks, so any two waiters stand in the same order on each.
 
 use std::{ops::ControlFlow, task::Waker, time::Duration};
 
@@ -14,8 +19,8 @@ use crate::{
     clock::Clock,
     decision::{Denied, Reason},
     limit::{
-        Access, Grants, Group, Locked,
-        queue::{Place, Ticket, Wakeups},
+        Access, Grants, Group, Locked, Manner,
+        queue::{Place, Ticket},
         slot::Slot,
     },
     ratio::{Ratio, saturate},
@@ -25,8 +30,8 @@ use crate::{
 pub type Step<'a> = ControlFlow<Result<Grants, Denied>, Option<Alarm<'a>>>;
 
 pub struct Alarm<'a> {
-    pub clock: &'a dyn Clock,
-    pub at: u64,
+    clock: &'a dyn Clock,
+    at: u64,
 }
 
 impl Alarm<'_> {
@@ -39,25 +44,19 @@ impl Alarm<'_> {
 
 pub struct Waiter<'a> {
     group: Group<'a>,
-    line: Line,
+    tickets: Tickets,
     timeout: Option<Duration>,
     /// On the first limit's clock, from the first step.
     deadline: Option<u64>,
 }
 
-/// Where a waiter stands.
-struct Line {
-    tickets: SmallVec<[Option<Ticket>; 4]>,
-    /// The first key among the limits. The waiter queues there alone until that key would pass, so
-    /// that one throttled key does not hold up the limits that it shares.
-    own: Option<usize>,
-    /// Whether it has given up its place on its own key to stand in order with guests there.
-    has_yielded: bool,
-}
+/// A waiter's place on each of its limits.
+struct Tickets(SmallVec<[Option<Ticket>; 4]>);
 
 /// What one limit says to the waiter.
 struct Standing {
     now: u64,
+    rank: Option<(u64, u64)>,
     is_next: bool,
     refusal: Option<Denied>,
 }
@@ -70,38 +69,37 @@ impl Standing {
 
 impl<'a> Waiter<'a> {
     pub fn new(group: Group<'a>, timeout: Option<Duration>) -> Self {
-        let own =
-            group.parts.iter().position(|part| part.need > 0 && part.address.key_hash.is_some());
-        let line = Line { tickets: smallvec![None; group.parts.len()], own, has_yielded: false };
-        Self { group, line, timeout, deadline: None }
+        Self {
+            tickets: Tickets(smallvec![None; group.parts.len()]),
+            group,
+            timeout,
+            deadline: None,
+        }
     }
 
     pub fn step(&mut self, waker: &Waker) -> Step<'a> {
-        let mut wakeups = Wakeups::default();
-        let Self { group, line, timeout, deadline } = self;
+        let Self { group, tickets, timeout, deadline } = self;
         group.locked(|locked| {
-            let standings = line.standings(group, locked);
+            let standings = tickets.standings(group, locked);
             let now = standings.first().map_or(0, |first| first.now);
             *deadline =
                 deadline.or(timeout.map(|timeout| saturate(u128::from(now) + timeout.as_nanos())));
-            let left = deadline.map(|deadline| deadline.saturating_sub(now));
+            let left = deadline.map_or(u64::MAX, |deadline| deadline.saturating_sub(now));
 
-            let verdict = match verdict(&standings, left) {
-                None if left == Some(0) => Some(line.last_chance(group, locked)),
-                None => {
-                    line.take_places(group, locked, &standings, waker, &mut wakeups).err().map(Err)
-                }
+            let verdict = match verdict(&standings, deadline.and(Some(left))) {
+                None if left == 0 => Some(tickets.last_chance(group, locked)),
+                None => tickets.take_places(group, locked, &standings, left, waker).err().map(Err),
                 verdict => verdict,
             };
             let Some(verdict) = verdict else {
                 let timeout = deadline.map(|at| Alarm { clock: group.parts[0].limit.clock(), at });
-                return Step::Continue(line.alarm(group, &standings).or(timeout));
+                return Step::Continue(tickets.alarm(group, &standings).or(timeout));
             };
             let mut grants = Grants::new();
             for (index, part) in group.parts.iter().enumerate() {
-                locked.visit(index, Access::Create, |slot| {
-                    line.leave(index, slot, &mut wakeups);
-                    grants.extend(verdict.is_ok().then(|| slot.charge(part.cost)));
+                locked.visit(index, Access::to_charge(part.cost), |slot| {
+                    tickets.leave(index, slot);
+                    grants.extend(verdict.is_ok().then(|| slot.grant(part.cost, Manner::InTurn)));
                 });
             }
             Step::Break(verdict.map(|()| grants))
@@ -112,9 +110,8 @@ impl<'a> Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         for (index, part) in self.group.parts.iter().enumerate() {
-            if self.line.tickets[index].is_some() {
-                part.limit
-                    .with(Access::Existing, |slot, wakeups| self.line.leave(index, slot, wakeups));
+            if self.tickets.0[index].is_some() {
+                part.limit.with(Access::Existing, |slot| self.tickets.leave(index, slot));
             }
         }
     }
@@ -135,23 +132,37 @@ fn verdict(standings: &[Standing], time_left: Option<u64>) -> Option<Result<(), 
     (longest.wait.rank() > time_left?.into()).then_some(Err(longest.because(Reason::TimedOut)))
 }
 
-impl Line {
+/// Whether the waiter belongs in the queue of its limit `index`.
+fn belongs(standings: &[Standing], index: usize) -> bool {
+    match standings.iter().position(|standing| standing.rank.is_some() && !standing.passes()) {
+        Some(blocker) => {
+            index == blocker
+                || index < blocker
+                    && standings[index]
+                        .rank
+                        .is_some_and(|rank| Some(rank) < standings[blocker].rank)
+        }
+        None => true,
+    }
+}
+
+impl Tickets {
     fn standings(&self, group: &Group<'_>, locked: &mut Locked<'_, '_>) -> SmallVec<[Standing; 4]> {
         let standing = |index: usize, slot: &mut dyn Slot| {
-            let need = group.parts[index].need;
-            let (is_next, ahead) = match (self.tickets[index], slot.queue()) {
+            let part = &group.parts[index];
+            let (is_next, ahead) = match (self.0[index], slot.queue()) {
                 // Counting those ahead would take a walk along the queue at every step.
                 (Some(ticket), Some(queue)) => (queue.is_first(ticket), 0),
-                _ => (need == 0 || slot.queued() == 0, slot.queued()),
+                _ => (part.need == 0 || slot.queued() == 0, slot.queued()),
             };
-            Standing {
-                now: slot.now(),
-                is_next,
-                refusal: slot.judge(ahead, need).err().map(|denied| denied.at(index)),
-            }
+            let refusal = slot.judge(ahead, part.need).err().map(|denied| denied.at(index));
+            Standing { now: slot.now(), rank: part.limit.rank(), is_next, refusal }
         };
-        (0..group.parts.len())
-            .map(|index| locked.visit(index, Access::Create, |slot| standing(index, slot)))
+        let parts = group.parts.iter().enumerate();
+        parts
+            .map(|(index, part)| {
+                locked.visit(index, Access::to_charge(part.need), |slot| standing(index, slot))
+            })
             .collect()
     }
 
@@ -159,13 +170,18 @@ impl Line {
     /// due at the same instant and merely not have run yet.
     fn last_chance(&self, group: &Group<'_>, locked: &mut Locked<'_, '_>) -> Result<(), Denied> {
         group.parts.iter().enumerate().try_for_each(|(index, part)| {
-            locked.visit(index, Access::Create, |slot| {
-                let ahead = slot.queue().map_or(0, |queue| {
-                    queue.cost_before(self.tickets[index].unwrap_or(Ticket::MAX))
-                });
-                slot.judge(ahead, part.need)
-                    .map_err(|denied| denied.because(Reason::TimedOut).at(index))
-            })
+            let outcome = locked.visit(index, Access::to_charge(part.need), |slot| {
+                let mut ahead = slot
+                    .queue()
+                    .into_iter()
+                    .flat_map(|queue| queue.costs_before(self.0[index].unwrap_or(Ticket::MAX)));
+                // Judged as the sum grows, so that the walk ends where the tokens do.
+                ahead.try_fold(0, |sum, cost| {
+                    slot.judge_out_of_turn(cost.saturating_add(sum), part.need)
+                        .map(|()| cost.saturating_add(sum))
+                })
+            });
+            outcome.map(drop).map_err(|denied| denied.because(Reason::TimedOut).at(index))
         })
     }
 
@@ -175,31 +191,25 @@ impl Line {
         group: &Group<'_>,
         locked: &mut Locked<'_, '_>,
         standings: &[Standing],
+        time_left: u64,
         waker: &Waker,
-        wakeups: &mut Wakeups,
     ) -> Result<(), Denied> {
-        let shares = self.has_yielded || self.own.is_none_or(|own| standings[own].passes());
-        let needed = || group.parts.iter().enumerate().filter(|(_, part)| part.need > 0);
-        let starts_sharing = shares && needed().any(|(index, _)| self.tickets[index].is_none());
-        for (index, part) in needed() {
+        for (index, part) in group.parts.iter().enumerate().filter(|(_, part)| part.need > 0) {
             locked.visit(index, Access::Create, |slot| {
-                let is_own = self.own == Some(index);
-                // A guest behind us here may be ahead of us elsewhere, and each would wait for the other.
-                if is_own && starts_sharing && slot.gate().queue.has_guests() {
-                    self.leave(index, slot, wakeups);
-                    self.has_yielded = true;
+                if !belongs(standings, index) {
+                    self.leave(index, slot);
+                    return Ok(());
                 }
-                if !is_own && !shares {
-                    self.leave(index, slot, wakeups);
-                } else if let Some(ticket) = self.tickets[index] {
-                    slot.gate().queue.set_waker(ticket, waker, wakeups);
-                } else if slot.gate().queue.len() < part.limit.max_waiters() {
-                    let place = Place {
+                let (gate, wakeups) = slot.gate();
+                if let Some(ticket) = self.0[index] {
+                    gate.queue.set_waker(ticket, waker, wakeups);
+                } else if gate.queue.len() < part.limit.max_waiters() {
+                    let deadline = standings[index].now.saturating_add(time_left);
+                    self.0[index] = Some(gate.queue.join(Place {
                         cost: part.need,
+                        deadline,
                         waker: waker.clone(),
-                        is_guest: !is_own || self.has_yielded,
-                    };
-                    self.tickets[index] = Some(slot.gate().queue.join(place));
+                    }));
                 } else {
                     let wait = standings[index].refusal.map_or(Ratio::ZERO, |denied| denied.wait);
                     return Err(Denied::new(Reason::QueueFull, wait).at(index));
@@ -210,9 +220,10 @@ impl Line {
         Ok(())
     }
 
-    fn leave(&mut self, index: usize, slot: &mut dyn Slot, wakeups: &mut Wakeups) {
-        if let Some(ticket) = self.tickets[index].take() {
-            slot.gate().queue.leave(ticket, wakeups);
+    fn leave(&mut self, index: usize, slot: &mut dyn Slot) {
+        if let Some(ticket) = self.0[index].take() {
+            let (gate, wakeups) = slot.gate();
+            gate.queue.leave(ticket, wakeups);
         }
     }
 
@@ -221,7 +232,7 @@ impl Line {
         let queued = || {
             standings
                 .iter()
-                .zip(&self.tickets)
+                .zip(&self.0)
                 .filter_map(|(standing, ticket)| ticket.and(Some(standing)))
         };
         if !queued().all(|standing| standing.is_next) {

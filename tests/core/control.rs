@@ -144,6 +144,31 @@ fn passing_through_unlimited_forgets_usage() {
 }
 
 #[test]
+fn a_grant_made_without_limit_earns_no_refund() {
+    each(&COUNTING, Quota::UNLIMITED, |limiter, _| {
+        let granted = limiter.try_acquire(10).unwrap();
+        limiter.set_quota(quota("10/day"));
+        drain(&limiter);
+        limiter.settle(granted, 0);
+        assert_eq!(limiter.available(), 0);
+    });
+}
+
+#[test]
+fn a_change_of_quota_does_not_take_a_step_back_for_usage() {
+    for (text, wait) in [("20/s burst 10", ms(50)), ("10/min", secs(6))] {
+        each(&COUNTING[..2], quota("10/s"), |limiter, clock| {
+            clock.set(secs(100));
+            drain(&limiter);
+            clock.set(secs(90));
+            limiter.set_quota(quota(text));
+            clock.set(secs(100));
+            assert_eq!(wait_for(&limiter, 1), Some(wait));
+        });
+    }
+}
+
+#[test]
 fn usage_drains_at_the_new_rate() {
     let sliding = ms(700) + NS;
     for (algorithm, wait) in [

@@ -265,6 +265,37 @@ fn at_the_cap_the_key_that_owes_least_goes() {
 }
 
 #[test]
+fn a_refused_newcomer_evicts_nobody() {
+    for plan in ["5/h", "6/h"] {
+        let limiter = builder("5/h").0.max_keys(1).build();
+        let resident =
+            if plan == "5/h" { limiter.key(&1) } else { limiter.key(&1).with_quota(quota(plan)) };
+        drain(&resident);
+        assert!(limiter.try_acquire(&2, 6).is_err());
+        assert_eq!((resident.available(), limiter.evicted()), (0, 0));
+        assert!(limiter.try_acquire(&2, 5).is_ok() && limiter.try_acquire(&2, 1).is_err());
+    }
+}
+
+#[test]
+fn a_short_pause_does_not_hide_a_keys_debt_at_the_cap() {
+    let limiter = builder("1/h").0.max_keys(4).build();
+    limiter.key(&0).settle(limiter.try_acquire(&0, 1).unwrap(), 1_000);
+    limiter.key(&0).pause(secs(2));
+    (1..20).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
+    assert_eq!(wait_for(&limiter.key(&0), 1), Some(secs(3_600_000)));
+}
+
+#[test]
+fn keys_may_borrow() {
+    let name = String::from("ada");
+    let limiter = KeyedLimiter::<&str>::new(quota("1/h"));
+    limiter.try_acquire(&&*name, 1).unwrap();
+    limiter.reset(&&*name);
+    assert!(limiter.is_empty());
+}
+
+#[test]
 fn of_paused_keys_the_one_that_resumes_first_goes() {
     let (builder, clock) = builder("1/s");
     let limiter = builder.max_keys(2).refuse_when_full().build();

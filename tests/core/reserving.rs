@@ -32,26 +32,14 @@ fn cancelling_ahead_of_another_booking_frees_nothing() {
 }
 
 #[test]
-fn bookings_during_a_pause_are_spaced_from_its_end() {
-    for (algorithm, delays) in [
-        (Algorithm::TokenBucket, [5000, 5000, 5500]),
-        (Algorithm::WarmUp(Duration::ZERO), [5000, 5500, 6000]),
-    ] {
-        each(&[algorithm], quota("2/s"), |limiter, clock| {
-            clock.advance(secs(3));
+fn nothing_is_booked_during_a_pause() {
+    for text in ["2/s", "2/min", "unlimited"] {
+        each(&ALL, quota(text), |limiter, _| {
+            limiter.try_acquire(2).unwrap();
             limiter.pause(secs(5));
-            assert_eq!([(); 3].map(|()| limiter.reserve(1).unwrap().delay()), delays.map(ms));
+            assert_eq!(limiter.reserve(1).unwrap_err(), limiter.peek(1).unwrap_err());
         });
     }
-    each(&[LEAKY], quota("2/s burst 1"), |limiter, _| {
-        limiter.pause(secs(5));
-        assert_eq!(limiter.reserve(1).unwrap().delay(), secs(5));
-        assert_eq!(limiter.reserve(1).unwrap_err().retry_after(), Some(ms(5500)));
-    });
-    each(&ALL, Quota::UNLIMITED, |limiter, _| {
-        limiter.pause(secs(5));
-        assert_eq!(limiter.reserve(1).unwrap().delay(), secs(5));
-    });
 }
 
 #[test]

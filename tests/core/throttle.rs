@@ -102,6 +102,24 @@ fn a_quota_of_nothing_is_an_error_that_loses_nothing() {
 }
 
 #[test]
+fn a_reader_that_may_not_wait_gets_one_piece_and_then_an_error() {
+    let (clock, source) = (ManualClock::new(), data(500));
+    let bucket =
+        TokenBucket::with_clock(quota("1000/s"), clock.clone()).starting_at(0).max_waiters(0);
+    let (mut input, mut copy) = (Throttled::new(&source[..], &bucket), Vec::new());
+    for _ in 0..3 {
+        let error = input.read_to_end(&mut copy).unwrap_err();
+        assert_eq!(
+            (error.downcast::<Denied>().unwrap().reason(), copy.len()),
+            (Reason::QueueFull, 10)
+        );
+    }
+    clock.advance(secs(1));
+    input.read_to_end(&mut copy).unwrap();
+    assert_eq!((copy, bucket.available()), (source.clone(), 500));
+}
+
+#[test]
 fn an_iterator_waits_only_for_items_that_exist() {
     let clock = Skipping::default();
     assert_eq!(
@@ -180,6 +198,22 @@ mod asynchronous {
         };
         let (written, ()) = tokio::join!(async { output.write_all(&data(2_000)).await }, shrink);
         assert_eq!((written.ok(), output.into_inner()), (Some(()), data(2_000)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn tokens_granted_to_an_idle_wrapper_do_not_keep() {
+        let limiter = direct(Algorithm::SlidingLog, quota("1/s"), TokioClock::new());
+        let mut outputs = [(); 5].map(|()| Throttled::new(io::sink(), limiter.clone()));
+        let mut written = async || {
+            let writes = outputs.iter_mut().map(|output| timeout(ms(1), output.write(b"x")));
+            futures_util::future::join_all(writes).await.into_iter().flatten().count()
+        };
+        assert_eq!(written().await, 1);
+        sleep(secs(60)).await;
+        assert_eq!(written().await, 1);
+        sleep(ms(1100)).await;
+        limiter.pause(secs(60));
+        assert_eq!(written().await, 0);
     }
 
     #[tokio::test(start_paused = true)]

@@ -265,7 +265,6 @@ fn waiters_whose_own_and_shared_keys_cross_do_not_deadlock() {
     let global = TokenBucket::with_clock(quota("100/s"), clock.clone());
     let (a, b) = (users.key(&0), users.key(&1));
     drain(&a);
-    // The first steps back for the guest, and so ends up behind the second, which comes to `global` later.
     let mut tasks = [
         start(Joint::new([(&a, 1), (&global, 1)]).acquire()),
         start(Joint::new([(&b, 1), (&a, 1), (&global, 1)]).acquire()),
@@ -277,8 +276,70 @@ fn waiters_whose_own_and_shared_keys_cross_do_not_deadlock() {
     }
 }
 
+#[test]
+fn no_key_of_a_throttled_user_holds_up_the_limits_after_it() {
+    let clock = ManualClock::new();
+    let [daily, shared, quick] = ["1/day", "100/s", "9/s"]
+        .map(|text| KeyedLimiter::<u64>::builder(quota(text)).clock(clock.clone()).build());
+    let (all, global) = (shared.key(&0), TokenBucket::with_clock(quota("100/s"), clock.clone()));
+    let users = [&0, &1].map(|user| (quick.key(user), daily.key(user)));
+    let mut tasks = [0, 0, 0, 1].map(|user| {
+        start(
+            Joint::new([(&global, 1), (&users[user].0, 1), (&users[user].1, 1), (&all, 1)])
+                .acquire(),
+        )
+    });
+    assert_eq!((passed(&mut tasks), global.available(), all.available()), (vec![0, 3], 98, 98));
+    assert_eq!(users[0].0.available(), 6, "the first key keeps its waiters");
+    clock.advance(secs(86_400));
+    assert_eq!(passed(&mut tasks), [0, 1, 3]);
+}
+
+#[test]
+fn a_late_waiter_on_a_leaky_bucket_is_not_pushed_back() {
+    each(&[Algorithm::LeakyBucket { delay_after: 10 }], quota("1000/s"), |limiter, clock| {
+        limiter.try_acquire(20).unwrap();
+        let mut waiter = start(limiter.acquire(1));
+        clock.advance(ms(13));
+        assert_eq!(
+            (limiter.available(), limiter.try_acquire(4).is_err(), limiter.try_acquire(3).is_ok()),
+            (3, true, true)
+        );
+        assert_eq!(waiter.run(), Some(Ok(())));
+    });
+}
+
+#[test]
+fn a_change_of_plan_wakes_the_keys_waiter() {
+    let clock = ManualClock::new();
+    let limiter = KeyedLimiter::<u64>::builder(quota("1/h")).clock(clock.clone()).build();
+    let key = limiter.key(&1);
+    let mut tasks = [start(key.acquire(1)), start(key.acquire(1))];
+    limiter.try_acquire_with(&1, 1, quota("1000/s")).unwrap();
+    clock.advance(ms(2));
+    assert_eq!(passed(&mut tasks), [0, 1]);
+}
+
+#[test]
+fn a_storm_of_pauses_wakes_only_the_first_waiter() {
+    each(&[Algorithm::TokenBucket], quota("1/s"), |limiter, _| {
+        drain(&limiter);
+        let mut tasks = [
+            start(limiter.acquire(1)),
+            start(limiter.acquire(1)),
+            start(limiter.acquire_timeout(1, secs(10))),
+        ];
+        for length in 1..=10 {
+            limiter.pause(secs(length));
+            limiter.set_quota(quota("1/s"));
+            passed(&mut tasks);
+        }
+        assert_eq!((tasks[1].polls, tasks[2].polls), (1, 1));
+    });
+}
+
 proptest! {
-    #![proptest_config(seeded(150))]
+    #![proptest_config(seeded(400))]
 
     #[test]
     fn overlapping_waiters_all_finish_within_every_limit(
