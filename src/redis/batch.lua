@@ -3,7 +3,7 @@
 
 local TAKE, PEEK, SETTLE, RESET = 0, 1, 2, 3
 local NEVER, UNREADABLE = -1, -2
-local STATE, PLAN, PART, ANSWER = '<Bdddddd', '<Bdddd', '<BBHHHdd', '<dddd'
+local STATE, PLAN, PART, ANSWER = '<Bdddddd', '<Bdddd', '<BBHHHddd', '<dddd'
 
 local requests = ARGV[1]
 local deadline, key_count, plan_count, cursor = unpack('<dHH', requests)
@@ -57,33 +57,38 @@ local function adopt(s, plan)
   end
 end
 
+local function copy(s)
+  return { quota = s.quota, at = s.at, used = s.used, part = s.part, log = s.log }
+end
+
 -- A key refills under the quota of its last charge, so that is what the wait is worked out under.
-local function wait_for(s, plan, cost)
+local function wait_for(s, plan, cost, ahead)
   if not s then return UNREADABLE end
   if cost == 0 then return 0 end
   if cost > plan.capacity then return NEVER end
+  if ahead > 0 then
+    s = copy(s)
+    plan.rule.charge(s, ahead)
+  end
   return plan.rule.wait(s, min(plan.capacity - cost, plan.delay_after))
 end
 
--- Charges `cost`, to a copy unless `keeps`, and reports the state after it.
-local function answer(s, plan, wait, cost, keeps)
-  if not s then return pack(ANSWER, wait, 0, 0, 0) end
-  local rule = plan.rule
-  if keeps and cost > 0 then
-    s.changed = true
-  elseif cost > 0 or s.quota ~= plan then
-    s = { quota = s.quota, at = s.at, used = s.used, part = s.part, log = s.log }
-  end
+local function report(s, plan, wait, stamp)
+  return pack(ANSWER, wait, s and plan.rule.room(s, plan) or 0, s and plan.rule.wait(s, 0) or 0, stamp)
+end
+
+-- Charges `cost`, to a copy unless `keeps`.
+local function grant(s, plan, cost, keeps)
+  if keeps and cost > 0 then s.changed = true else s = copy(s) end
   if s.quota ~= plan then adopt(s, plan) end
-  local stamp = cost > 0 and rule.charge(s, cost) or 0
-  return pack(ANSWER, wait, rule.room(s, plan), rule.wait(s, 0), stamp)
+  return report(s, plan, 0, cost > 0 and plan.rule.charge(s, cost) or 0)
 end
 
 local reply, size = { pack('<d', now) }, 1
 
 while cursor <= #requests do
-  local verb, parts, times, key, plan, cost, need
-  verb, parts, times, key, plan, cost, need, cursor = unpack(PART, requests, cursor)
+  local verb, parts, times, key, plan, cost, need, ahead
+  verb, parts, times, key, plan, cost, need, ahead, cursor = unpack(PART, requests, cursor)
   plan = plans[plan]
   local s = state_of(key, plan)
 
@@ -111,8 +116,8 @@ while cursor <= #requests do
     for _ = 1, times do
       size = size + 1
       if wait == 0 then
-        wait = wait_for(s, plan, cost)
-        reply[size] = answer(s, plan, wait, wait == 0 and cost or 0, verb == TAKE)
+        wait = wait_for(s, plan, cost, ahead)
+        reply[size] = wait == 0 and grant(s, plan, cost, verb == TAKE) or report(s, plan, wait, 0)
       else
         reply[size] = reply[size - 1]
       end
@@ -121,16 +126,16 @@ while cursor <= #requests do
     local joint, passes, _ = {}, true, nil
     for index = 1, parts do
       if index > 1 then
-        _, _, _, key, plan, cost, need, cursor = unpack(PART, requests, cursor)
+        _, _, _, key, plan, cost, need, ahead, cursor = unpack(PART, requests, cursor)
         plan = plans[plan]
         s = state_of(key, plan)
       end
-      joint[index] = { s, plan, wait_for(s, plan, need), cost }
+      joint[index] = { s, plan, wait_for(s, plan, need, ahead), cost }
       passes = passes and joint[index][3] == 0
     end
     for _, part in ipairs(joint) do
       size = size + 1
-      reply[size] = answer(part[1], part[2], part[3], passes and part[4] or 0, verb == TAKE)
+      reply[size] = passes and grant(part[1], part[2], part[4], verb == TAKE) or report(part[1], part[2], part[3], 0)
     end
   end
 end

@@ -21,7 +21,9 @@ use super::{
 /// The most plain decisions in one script call, which keeps it well under a millisecond.
 const MAX_BATCH: usize = 128;
 /// With two calls in flight, Redis works on one while the client prepares the other.
-const MAX_IN_FLIGHT: usize = 2;
+const USUAL_IN_FLIGHT: usize = 2;
+/// Further calls go out only when full, so that a distant server's latency does not cap the rate.
+const MAX_IN_FLIGHT: usize = 64;
 const MAX_QUEUED: usize = 65_536;
 
 pub type Answers = SmallVec<[Answer; 1]>;
@@ -46,7 +48,11 @@ struct State {
 #[derive(Default)]
 struct Lane {
     queue: VecDeque<Pending>,
+    /// The weight of the queue.
+    weight: usize,
     senders: usize,
+    /// A moving average.
+    round_trip: Option<Duration>,
     /// What Redis's clock read at `zero`, or a little less, in microseconds.
     clock_offset: Option<u64>,
 }
@@ -55,6 +61,7 @@ struct Pending {
     request: Request,
     /// Since `zero`.
     deadline: Duration,
+    patience: Duration,
     reply: oneshot::Sender<Outcome>,
 }
 
@@ -80,9 +87,10 @@ impl Batcher {
             );
         }
         let (reply, outcome) = oneshot::channel();
-        if self
-            .enqueue(slot, Pending { request, deadline: self.zero.elapsed() + patience, reply })?
-        {
+        if self.enqueue(
+            slot,
+            Pending { request, deadline: self.zero.elapsed() + patience, patience, reply },
+        )? {
             // A task of its own, so that a caller who is cancelled takes nobody else's request along.
             tokio::spawn(Sender { batcher: Arc::clone(self), slot, is_done: false }.run());
         }
@@ -99,9 +107,12 @@ impl Batcher {
             return Err(unavailable(format!("{MAX_QUEUED} requests are already waiting for it")));
         }
         let lane = state.lanes.entry(slot).or_default();
+        let full_batches = lane.weight / MAX_BATCH;
+        lane.weight += pending.request.weight();
         lane.queue.push_back(pending);
         state.queued += 1;
-        let needs_sender = lane.senders < MAX_IN_FLIGHT;
+        let needs_sender = lane.senders
+            < if lane.weight / MAX_BATCH > full_batches { MAX_IN_FLIGHT } else { USUAL_IN_FLIGHT };
         lane.senders += usize::from(needs_sender);
         Ok(needs_sender)
     }
@@ -117,13 +128,11 @@ struct Sender {
 impl Sender {
     async fn run(mut self) {
         while let Some((batch, clock_offset)) = self.next_batch() {
-            match self.send(&batch, clock_offset).await {
-                Ok(reply) => self.deliver(batch, &reply),
+            let start = self.batcher.zero.elapsed();
+            match self.send(&batch, clock_offset, start).await {
+                Ok(reply) => self.deliver(batch, &reply, start),
                 Err(error) => {
-                    self.batcher.connection.distrust();
-                    batch
-                        .into_iter()
-                        .for_each(|pending| _ = pending.reply.send(Err(error.clone())));
+                    batch.into_iter().for_each(|pending| _ = pending.reply.send(Err(error.clone())))
                 }
             }
         }
@@ -134,12 +143,17 @@ impl Sender {
         let state = &mut *self.batcher.state.lock();
         let lane = state.lanes.entry(self.slot).or_default();
         let (mut batch, mut weight) = (Vec::with_capacity(lane.queue.len().min(MAX_BATCH)), 0);
-        while weight < MAX_BATCH {
+        let is_needed = lane.senders <= USUAL_IN_FLIGHT || lane.weight >= MAX_BATCH;
+        while is_needed && weight < MAX_BATCH {
             let Some(pending) = lane.queue.pop_front() else { break };
-            state.queued -= 1;
+            (state.queued, lane.weight) =
+                (state.queued - 1, lane.weight - pending.request.weight());
             // Work that has been done must be settled even if nobody waits for the answer.
             let is_wanted = pending.request.verb == Verb::Settle || !pending.reply.is_closed();
-            if is_wanted && now < pending.deadline {
+            // In a backlog the oldest request is always about to expire, and would take each batch with it.
+            let time_needed = (lane.round_trip.unwrap_or_default() * 2)
+                .clamp(pending.patience / 20, pending.patience * 9 / 10);
+            if is_wanted && now + time_needed < pending.deadline {
                 weight += pending.request.weight();
                 batch.push(pending);
             }
@@ -156,6 +170,7 @@ impl Sender {
         &self,
         batch: &[Pending],
         clock_offset: Option<u64>,
+        now: Duration,
     ) -> Result<Vec<u8>, RedisLimitError> {
         let deadlines = || batch.iter().map(|pending| pending.deadline);
         // A frozen server runs what is in its socket when it thaws, so the script checks the deadline
@@ -167,8 +182,7 @@ impl Sender {
             &batch.iter().map(|pending| &pending.request).collect::<Vec<_>>(),
             deadline,
         );
-        let patience =
-            deadlines().max().unwrap_or_default().saturating_sub(self.batcher.zero.elapsed());
+        let patience = deadlines().max().unwrap_or_default().saturating_sub(now);
         match timeout(patience, self.batcher.connection.run(&call)).await {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(error))
@@ -187,17 +201,21 @@ impl Sender {
         }
     }
 
-    fn deliver(&self, mut batch: Vec<Pending>, reply: &[u8]) {
+    fn deliver(&self, mut batch: Vec<Pending>, reply: &[u8], start: Duration) {
         let Some((redis_now, mut answers)) = wire::decode(reply) else { return };
         {
             let state = &mut *self.batcher.state.lock();
             let lane = state.lanes.entry(self.slot).or_default();
-            lane.clock_offset =
-                Some(redis_now.saturating_sub(self.batcher.zero.elapsed().as_micros() as u64));
+            let now = self.batcher.zero.elapsed();
+            lane.round_trip = Some(
+                lane.round_trip.map_or(now - start, |average| (average * 7 + (now - start)) / 8),
+            );
+            lane.clock_offset = Some(redis_now.saturating_sub(now.as_micros() as u64));
             state.clock_offset = lane.clock_offset;
             if answers.len() == 0 {
                 // Nothing ran. Those who still have time go again.
                 state.queued += batch.len();
+                lane.weight += batch.iter().map(|pending| pending.request.weight()).sum::<usize>();
                 batch.drain(..).rev().for_each(|pending| lane.queue.push_front(pending));
             }
         }

@@ -1,12 +1,16 @@
 //! Runs the script on whatever connection the store was given.
 
-use std::{pin::Pin, sync::LazyLock};
+use std::{
+    io, mem,
+    pin::Pin,
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisResult, Script, ServerErrorKind,
     aio::{ConnectionLike, MultiplexedConnection},
 };
-use tokio::sync::Mutex;
 
 use super::wire::{Call, SCRIPT};
 
@@ -16,9 +20,6 @@ type Reply<'a> = Pin<Box<dyn Future<Output = RedisResult<Vec<u8>>> + Send + 'a>>
 
 pub trait Connection: Send + Sync {
     fn run<'a>(&'a self, call: &'a Call<'a>) -> Reply<'a>;
-
-    /// Called after a call has failed or timed out.
-    fn distrust(&self) {}
 }
 
 async fn run_on(mut connection: impl ConnectionLike, call: &Call<'_>) -> RedisResult<Vec<u8>> {
@@ -48,53 +49,77 @@ impl<C: ConnectionLike + Clone + Send + Sync> Connection for Given<C> {
     }
 }
 
+/// The limit on a handshake, and on a connection's silence. It is apart from the callers' deadline,
+/// which may be too short for a handshake and a call together.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3);
+
 /// Connects on first use and after any failure. `ConnectionManager` would keep a connection that has
 /// gone silent, and would fail the first call after a server is back.
 pub struct Lazy {
     client: Client,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Arc<tokio::sync::Mutex<Option<MultiplexedConnection>>>,
+    health: parking_lot::Mutex<Health>,
+}
+
+#[derive(Clone, Copy)]
+enum Health {
+    Answering,
+    UnansweredSince(Instant),
+    Failed,
 }
 
 impl Lazy {
     pub fn new(client: Client) -> Self {
-        Self { client, connection: Mutex::new(None) }
+        Self { client, connection: Arc::default(), health: Health::Answering.into() }
+    }
+
+    /// Notes that a call is about to be made, and says whether it needs a new connection.
+    fn is_broken(&self) -> bool {
+        let mut health = self.health.lock();
+        match *health {
+            Health::UnansweredSince(asked) if asked.elapsed() < GIVE_UP_AFTER => false,
+            _ => !matches!(
+                mem::replace(&mut *health, Health::UnansweredSince(Instant::now())),
+                Health::Answering
+            ),
+        }
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let mut current = self.connection.lock().await;
+        let mut current = Arc::clone(&self.connection).lock_owned().await;
+        current.take_if(|_| self.is_broken());
         if let Some(connection) = &*current {
             return Ok(connection.clone());
         }
-        // The store's deadline covers both.
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        // Boxed, so that the common call does not carry room for a handshake.
-        Ok(current
-            .insert(
-                Box::pin(self.client.get_multiplexed_async_connection_with_config(&config)).await?,
-            )
-            .clone())
+        *self.health.lock() = Health::Answering;
+        let client = self.client.clone();
+        // A task, so that the handshake goes on after this call has timed out.
+        let handshake = tokio::spawn(async move {
+            let config = AsyncConnectionConfig::new()
+                .set_connection_timeout(Some(GIVE_UP_AFTER))
+                .set_response_timeout(None);
+            Ok(current
+                .insert(client.get_multiplexed_async_connection_with_config(&config).await?)
+                .clone())
+        });
+        handshake.await.map_err(io::Error::from)?
+    }
+
+    async fn attempt(&self, call: &Call<'_>) -> RedisResult<Vec<u8>> {
+        let reply = run_on(self.connect().await?, call).await;
+        *self.health.lock() = if reply.is_ok() { Health::Answering } else { Health::Failed };
+        reply
     }
 }
 
 impl Connection for Lazy {
     fn run<'a>(&'a self, call: &'a Call<'a>) -> Reply<'a> {
         Box::pin(async move {
-            match run_on(self.connect().await?, call).await {
+            match self.attempt(call).await {
                 // Servers close idle connections. Running a call twice can only overcharge.
-                Err(error) if error.is_connection_dropped() => {
-                    self.distrust();
-                    run_on(self.connect().await?, call).await
-                }
+                Err(error) if error.is_connection_dropped() => self.attempt(call).await,
                 reply => reply,
             }
         })
-    }
-
-    fn distrust(&self) {
-        // If the lock is held, someone is already connecting.
-        if let Ok(mut connection) = self.connection.try_lock() {
-            *connection = None;
-        }
     }
 }

@@ -1,16 +1,15 @@
 //! Deciding on one or more keys: on Redis, or by policy when it is unavailable.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     OnOutage, RedisKey, RedisLimitError,
     error::invalid,
     key::issuer_of,
     local_share,
-    wire::{Request, Verb},
+    wire::{Part, Request, Verb},
 };
 use crate::{
     decision::{Denied, Granted, Reason, Receipt},
@@ -22,8 +21,6 @@ use crate::{
 
 /// Keeps one script call short.
 const MAX_JOINED: usize = 64;
-/// A waiter asks at least this often, so that it notices a reset or a refund on another machine.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
 
 pub type Claim<'a> = (RedisKey<'a>, u64);
 
@@ -46,7 +43,19 @@ impl Ruling {
     }
 }
 
-pub async fn decide(claims: &[Claim<'_>], manner: Manner) -> Result<Ruling, RedisLimitError> {
+pub fn decide(
+    claims: &[Claim<'_>],
+    manner: Manner,
+) -> impl Future<Output = Result<Ruling, RedisLimitError>> {
+    decide_behind(claims, manner, 0)
+}
+
+/// Decides as if `ahead` more tokens of the first key were in use.
+pub async fn decide_behind(
+    claims: &[Claim<'_>],
+    manner: Manner,
+    ahead: u64,
+) -> Result<Ruling, RedisLimitError> {
     let mut ruling = Ruling { states: SmallVec::new(), denied: None };
     let mut request = Request {
         verb: if manner == Manner::Peek { Verb::Peek } else { Verb::Take },
@@ -66,7 +75,7 @@ pub async fn decide(claims: &[Claim<'_>], manner: Manner) -> Result<Ruling, Redi
             (key.part(*cost)?, Granted::unlimited(if manner.charges(*cost) { *cost } else { 0 }));
         if part.plan.needs_redis() {
             state.receipt.issuer = issuer_of(&part.key);
-            request.parts.push(part);
+            request.parts.push(Part { ahead: if index == 0 { ahead } else { 0 }, ..part });
             sent.push(index);
         } else if !part.plan.quota.is_unlimited() {
             state.remaining = Ratio::ZERO;
@@ -144,39 +153,4 @@ fn by_policy(
             .by_fallback()
         });
     Ok(Ruling { states, denied })
-}
-
-/// Retries until the claims pass, or cannot within `patience`.
-pub async fn acquire_within(
-    claims: &[Claim<'_>],
-    patience: Duration,
-) -> Result<Ruling, RedisLimitError> {
-    let Some((first, _)) = claims.first() else { return decide(claims, Manner::Try).await };
-    let (start, turns, key) = (Instant::now(), &first.limiter.store.turns, first.part(0)?.key);
-    let left = || patience.saturating_sub(start.elapsed());
-    // How long to sleep after a refusal, if waiting can still succeed.
-    let nap = |ruling: &Ruling| ruling.denied?.retry_after().filter(|&wait| wait <= left());
-    let give_up = |mut ruling: Ruling| {
-        ruling.denied = ruling.denied.map(|denied| denied.because(Reason::TimedOut));
-        Ok(ruling)
-    };
-
-    // Behind other waiters it only looks, to learn at once whether waiting is hopeless.
-    let is_behind = turns.has_waiters(&key);
-    let mut ruling = decide(claims, if is_behind { Manner::Peek } else { Manner::Try }).await?;
-    if ruling.denied.map_or(!is_behind, |_| nap(&ruling).is_none()) {
-        return give_up(ruling);
-    }
-    let place = turns.join(&key);
-    let Ok(_turn) = timeout(left(), place.line.lock()).await else {
-        ruling.denied = ruling.denied.or(Some(Denied::new(Reason::TimedOut, Ratio::ZERO)));
-        return give_up(ruling);
-    };
-    loop {
-        ruling = decide(claims, Manner::Try).await?;
-        match nap(&ruling) {
-            Some(wait) => sleep(wait.min(LONGEST_NAP)).await,
-            None => return give_up(ruling),
-        }
-    }
 }

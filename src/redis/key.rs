@@ -13,9 +13,10 @@ use smallvec::smallvec;
 
 use super::{
     RedisLimitError, Shared,
-    decide::{Claim, acquire_within, decide},
+    decide::{Claim, decide},
     error::invalid,
     local_share,
+    wait::acquire_within,
     wire::{Answer, Once, Part, Plan, Request, Verb},
 };
 use crate::{
@@ -140,7 +141,13 @@ impl RedisKey<'_> {
                 self.key.len()
             ));
         }
-        Ok(Part { key: self.limiter.namespace.key(self.key), plan: self.plan()?, cost, once: None })
+        Ok(Part {
+            key: self.limiter.namespace.key(self.key),
+            plan: self.plan()?,
+            cost,
+            ahead: 0,
+            once: None,
+        })
     }
 
     pub(super) fn check_readable(&self, answer: &Answer) -> Result<(), RedisLimitError> {

@@ -5,8 +5,9 @@ mod connection;
 mod decide;
 mod error;
 mod key;
+mod line;
 mod store;
-mod turns;
+mod wait;
 mod wire;
 
 use std::{
@@ -17,7 +18,10 @@ use std::{
 use parking_lot::RwLock;
 
 #[cfg(feature = "tower")]
-pub(crate) use self::decide::{Ruling, acquire_within, decide};
+pub(crate) use self::{
+    decide::{Ruling, decide},
+    wait::acquire_within,
+};
 pub use self::{
     error::RedisLimitError,
     key::{RedisJoint, RedisKey},

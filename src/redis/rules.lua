@@ -199,7 +199,9 @@ local function log()
   function rule.advance(s)
     local count, period = s.quota.count, s.quota.period
     s.at = max(s.at, now)
-    while last(s) > 0 and s.at - entry(s, 1) >= period do
+    -- Debt takes the place of what expires, and may have expired too. Three passes always do.
+    for _ = 1, 3 do
+      if last(s) == 0 or s.at - entry(s, 1) < period then return end
       local newest, logged = entry(s, last(s))
       local periods = min(floor(s.used / count), floor((s.at - newest) / period))
       if periods > 0 then
@@ -250,14 +252,15 @@ local function log()
     local surplus = max(0, select(2, entry(s, last(s))) - new.count)
     local shortened = max(0, old.period - new.period)
     local first = bisect(s, function(_, up_to) return up_to > surplus end)
-    s.log = packed(s, 0, surplus) .. rewritten(s, first, last(s), function(at, up_to) return min(at + shortened, s.at), up_to end)
+    local function later(at, up_to) return min(at + shortened, s.at), up_to end
+    s.log = packed(s, 0, surplus) .. (shortened > 0 and rewritten(s, first, last(s), later) or s.log:sub(16 * first + 1))
     log_debt(s)
   end
 
   function rule.is_sound(s)
     if #s.log < 16 or #s.log % 16 ~= 0 then return false end
     local at, logged = entry(s, last(s))
-    return at >= 0 and at <= s.at and logged <= s.quota.count
+    return at >= 0 and at <= s.at and (logged == s.quota.count or logged < s.quota.count and s.used == 0)
   end
 
   rule.empty_log = pack('<dd', 0, 0)

@@ -9,7 +9,7 @@ use super::{
     batcher::Batcher,
     connection::{Connection, Given, Lazy},
     error::{RedisLimitError, invalid},
-    turns::Turns,
+    line::Lines,
 };
 
 /// Part of every key. A change to what is stored needs a new one, and a migration from the old.
@@ -61,7 +61,7 @@ pub enum OnOutage {
 #[must_use]
 pub struct RedisStore {
     pub(super) batcher: Arc<Batcher>,
-    pub(super) turns: Arc<Turns>,
+    pub(super) lines: Arc<Lines>,
     pub(super) timeout: Duration,
     pub(super) on_outage: OnOutage,
     prefix: String,
@@ -101,7 +101,7 @@ impl RedisStore {
     fn on(connection: Box<dyn Connection>, is_cluster: bool) -> Self {
         Self {
             batcher: Arc::new(Batcher::new(connection, is_cluster)),
-            turns: Arc::default(),
+            lines: Arc::default(),
             timeout: DEFAULT_TIMEOUT,
             on_outage: OnOutage::default(),
             prefix: "rateweir".into(),

@@ -90,6 +90,8 @@ pub struct Part {
     pub key: Vec<u8>,
     pub plan: Plan,
     pub cost: u64,
+    /// Tokens to leave for waiters.
+    pub ahead: u64,
     /// For settling and resetting.
     pub once: Option<Box<Once>>,
 }
@@ -132,7 +134,7 @@ pub struct Call<'a> {
 /// `deadline` is on Redis's clock, in microseconds.
 pub fn encode<'a>(requests: &[&'a Request], deadline: u64) -> Call<'a> {
     let (mut keys, mut markers, mut plans, mut body) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::with_capacity(requests.len() * 24));
+        (Vec::new(), Vec::new(), Vec::new(), Vec::with_capacity(requests.len() * 32));
     let mut key_numbers =
         HashMap::with_capacity_and_hasher(requests.len(), ahash::RandomState::new());
     for run in requests.chunk_by(|earlier, later| later.repeats(earlier)) {
@@ -150,7 +152,7 @@ pub fn encode<'a>(requests: &[&'a Request], deadline: u64) -> Call<'a> {
                 .filter(|other| other.key == part.key)
                 .fold(0, |sum, other| other.cost.saturating_add(sum));
             body.extend([*verb as u8, parts.len() as u8]);
-            put(&mut body, [run.len(), key, plan], [part.cost, need]);
+            put(&mut body, [run.len(), key, plan], [part.cost, need, part.ahead]);
             if let Some(once) = &part.once {
                 put(
                     &mut body,

@@ -81,8 +81,8 @@ pub enum Enforcement {
     /// Answers 429 at once.
     #[default]
     Refuse,
-    /// Holds the request for up to this long, and refuses at once one that would need longer. With a
-    /// leaky bucket this is nginx's `limit_req`.
+    /// Holds the request for up to this long, and refuses at once one that would need longer. This
+    /// bound, and not a leaky bucket's burst, is what limits the queue.
     Delay(Duration),
     /// Counts as [`Refuse`](Self::Refuse) does and tells the hook, but changes no response.
     DryRun,

@@ -62,7 +62,8 @@ impl ClientAddress {
         let parse = |text: &str| {
             let network = text
                 .parse()
-                .or_else(|_| text.parse().map(|address: IpAddr| address.to_canonical().into()));
+                .or_else(|_| text.parse().map(|address: IpAddr| address.into()))
+                .map(unmapped);
             network.map_err(|_| {
                 LayerError(format!(
                     "{text:?} is not a network or an address; write it like `10.0.0.0/8` or `::1`"
@@ -148,6 +149,14 @@ impl ClientAddress {
                 client
             }
         }
+    }
+}
+
+/// Addresses are unmapped before they are compared, so networks must be too.
+fn unmapped(network: IpNet) -> IpNet {
+    match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
+        (address @ IpAddr::V4(_), Some(bits)) => IpNet::new(address, bits).unwrap_or(network),
+        _ => network,
     }
 }
 

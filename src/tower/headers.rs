@@ -5,6 +5,10 @@ use std::{sync::LazyLock, time::Duration};
 use http::{HeaderMap, HeaderName, HeaderValue, header::Entry};
 
 use super::{HttpLimit, policy::Standing};
+use crate::{
+    quota::SECOND,
+    ratio::{Ratio, wide},
+};
 
 /// Which headers describe the limit that binds. `Retry-After` is sent whatever the choice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,8 +49,9 @@ impl Notice {
         let reset = whole_seconds(standing.reset_after).min(MAX_FIELD_INTEGER);
         let ietf = || {
             let (name, window) = (&limit.name, whole_seconds(quota.period()));
-            let [count, remaining] =
-                [quota.count(), remaining].map(|number| number.min(MAX_FIELD_INTEGER));
+            // The window is in whole seconds, so the count grows with it.
+            let count = Ratio::new(wide(quota.count, window * SECOND), quota.period).tokens();
+            let [count, remaining] = [count, remaining].map(|number| number.min(MAX_FIELD_INTEGER));
             Box::new([
                 format!("\"{name}\";q={count};w={window}"),
                 format!("\"{name}\";r={remaining};t={reset}"),

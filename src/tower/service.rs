@@ -1,7 +1,8 @@
 //! The service that the layer wraps around yours.
 
 use std::{
-    fmt, mem,
+    fmt,
+    future::poll_fn,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -46,18 +47,18 @@ where
                 Err(response) => RateLimitFuture::refused(response),
             };
         }
-        // The service that was polled ready goes with the request, and a clone takes its place.
-        let clone = self.inner.clone();
-        let (mut inner, policy) = (mem::replace(&mut self.inner, clone), Arc::clone(&self.policy));
+        // Readiness can hold a permit, which a waiting request must not keep from others. So the
+        // service that was polled ready is dropped, and a clone is polled once the request may go.
+        self.inner = self.inner.clone();
+        let (mut inner, policy) = (self.inner.clone(), Arc::clone(&self.policy));
         RateLimitFuture::later(async move {
             let ruling = policy.rule_later(&charges).await;
-            match policy.settings.conclude(&parts, &ruling) {
-                Ok(notice) => inner
-                    .call(Request::from_parts(parts, body))
-                    .await
-                    .map(|response| with_notice(response, &notice)),
-                Err(response) => Ok(own(response)),
-            }
+            let notice = match policy.settings.conclude(&parts, &ruling) {
+                Ok(notice) => notice,
+                Err(response) => return Ok(own(response)),
+            };
+            poll_fn(|cx| inner.poll_ready(cx)).await?;
+            Ok(with_notice(inner.call(Request::from_parts(parts, body)).await?, &notice))
         })
     }
 }

@@ -18,7 +18,7 @@ fn resolve(clients: &ClientAddress, peer: &str, headers: &[(&'static str, &[u8])
 }
 
 fn trusting() -> ClientAddress {
-    ClientAddress::behind(["10.0.0.0/8", " fd00::/8 ", "::ffff:192.168.0.9"]).unwrap()
+    ClientAddress::behind(["10.0.0.0/8", " fd00::/8 ", "::ffff:192.168.0.0/120", "::1"]).unwrap()
 }
 
 #[test]

@@ -246,6 +246,31 @@ async fn delay_spaces_requests_up_to_a_bound_and_then_refuses() {
     assert_eq!(outcomes, [(200, 0), (200, 100), (200, 200), (200, 300), (429, 0), (200, 0)]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_delayed_request_holds_no_permit_of_the_inner_service() {
+    let builder =
+        with(per_address("1/s")).clock(TokioClock::new()).enforcement(Enforcement::Delay(secs(9)));
+    let inner = tower::service_fn(async |_| Ok::<_, ()>(Response::new(Body::empty())));
+    let service = builder.build().unwrap().layer(tower::limit::ConcurrencyLimit::new(inner, 1));
+    let start = tokio::time::Instant::now();
+    let timed = async |peer| {
+        service.clone().oneshot(request(peer, "/")).await.map(|_| start.elapsed().as_secs())
+    };
+    assert_eq!(
+        join_all(["1.1.1.1", "1.1.1.1", "1.1.1.1", "2.2.2.2"].map(timed)).await,
+        [0, 1, 2, 0].map(Ok)
+    );
+}
+
+#[tokio::test]
+async fn the_ietf_policy_keeps_the_rate_of_a_short_period() {
+    let app = app(with(global("10/100ms")).headers(RateLimitHeaders::IetfDraft11));
+    assert_eq!(
+        send(&app, request("::1", "/")).await.headers()["ratelimit-policy"],
+        r#""global";q=100;w=1"#
+    );
+}
+
 #[tokio::test]
 async fn the_cap_on_keys_can_be_set() {
     let app = app(with(per_address("1/s").max_keys(1)));

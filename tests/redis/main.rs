@@ -2,6 +2,7 @@
 
 mod agreement;
 mod cluster;
+mod distance;
 mod failure;
 mod meddler;
 mod storage;

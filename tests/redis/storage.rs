@@ -121,6 +121,7 @@ async fn an_unreadable_value_is_an_error_for_that_key_alone() {
             ("SET", b"12".to_vec()),
             ("SET", vec![b'x'; 49]),
             ("RPUSH", b"a list".to_vec()),
+            ("SET", value(kind, &[10.0, 1.0, 10.0, 9.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0])),
             ("SET", with(3, [1.0, 1.0, 1.0, 0.0, 0.0, 0.0])),
             ("SET", with(kind, [0.0, 1.0, 1.0, 0.0, 0.0, 0.0])),
             ("SET", with(kind, [1.0, 1.0, 1.0, 0.0, f64::NAN, 0.0])),

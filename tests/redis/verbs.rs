@@ -135,6 +135,28 @@ async fn waiters_in_one_process_pass_in_order_and_hopeless_ones_fail_at_once() {
 }
 
 #[tokio::test]
+async fn a_newcomers_wait_counts_those_in_line() {
+    let server = Server::running();
+    let paced = limiter(&store(&server), "n", "10/10h");
+    let key = paced.key("k");
+    key.try_acquire(5).await.unwrap();
+    let newcomers = async {
+        let hours = async || {
+            denied(key.acquire_timeout(6, secs(60)).await).retry_after().unwrap().as_secs() / 3600
+        };
+        while hours().await == 0 {}
+        assert_eq!(hours().await, 10);
+        assert_eq!(denied(key.acquire_timeout(1, secs(3600)).await).reason(), Reason::TimedOut);
+        assert!(key.acquire_timeout(0, secs(1)).await.is_ok());
+        assert!(key.with_quota(Quota::UNLIMITED).acquire_timeout(1, secs(1)).await.is_ok());
+    };
+    tokio::select! {
+        outcome = key.acquire_timeout(10, YEAR) => panic!("{outcome:?}"),
+        () = newcomers => {}
+    }
+}
+
+#[tokio::test]
 async fn quotas_of_everything_and_of_nothing_need_no_server() {
     let store = store(&Server::absent());
     let (open, shut) = (limiter(&store, "a", "unlimited"), limiter(&store, "b", "0/s"));

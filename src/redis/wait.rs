@@ -1,0 +1,58 @@
+//! Waiting for tokens that are kept on Redis.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    RedisLimitError,
+    decide::{Claim, Ruling, decide, decide_behind},
+};
+use crate::{decision::Reason, limit::Manner};
+
+/// The first waiter asks at least this often, so that it notices a reset or a refund on another machine.
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+
+/// Retries until the claims pass, or cannot within `patience`. Waiters line up by their first key.
+pub async fn acquire_within(
+    claims: &[Claim<'_>],
+    patience: Duration,
+) -> Result<Ruling, RedisLimitError> {
+    let Some(&(first, cost)) = claims.first() else { return decide(claims, Manner::Try).await };
+    let (start, lines, key) = (Instant::now(), &first.limiter.store.lines, first.part(cost)?.key);
+    let left = || patience.saturating_sub(start.elapsed());
+    // The wait after a refusal, if there is time for it.
+    let worth_waiting =
+        |ruling: &Ruling| ruling.denied?.retry_after().filter(|&wait| wait <= left());
+
+    // A newcomer takes only what no waiter needs, and its wait counts theirs.
+    let mut ruling = decide_behind(claims, Manner::Try, lines.cost(&key)).await?;
+    if worth_waiting(&ruling).is_some() {
+        let place = lines.join(&key, cost);
+        while place.is_first() || timeout(left(), place.bell.notified()).await.is_ok() {
+            let is_first = place.is_first();
+            ruling = decide(claims, Manner::Try).await?;
+            match worth_waiting(&ruling) {
+                Some(wait) if is_first => sleep(wait.min(LONGEST_NAP)).await,
+                Some(_) => {}
+                None if is_first && ruling.denied.is_none() => {
+                    place.release(spare(claims, &ruling));
+                    break;
+                }
+                None => break,
+            }
+        }
+    }
+    ruling.denied = ruling.denied.map(|denied| denied.because(Reason::TimedOut));
+    Ok(ruling)
+}
+
+/// The first key's tokens that are left for requests like this one, as far as the other keys allow.
+fn spare(claims: &[Claim<'_>], granted: &Ruling) -> u64 {
+    let others = claims.iter().zip(&granted.states).skip(1);
+    let requests =
+        others.filter_map(|((_, cost), state)| state.remaining().checked_div(*cost)).min();
+    granted.states[0]
+        .remaining()
+        .min(requests.map_or(u64::MAX, |requests| requests.saturating_mul(claims[0].1)))
+}
