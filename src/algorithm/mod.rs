@@ -65,11 +65,6 @@ impl Algorithm {
     }
 }
 
-/// The most entries that a log holds.
-#[cfg(feature = "redis")]
-pub const MOST_LOG_ENTRIES: u64 =
-    sliding_log::EXACT_ENTRIES as u64 + sliding_log::MERGED_PER_PERIOD + 1;
-
 /// One algorithm, told as a *usage* that charges raise and time lowers.
 ///
 /// Every method takes the quota that the state is kept under, and expects `advance` to have been

@@ -10,9 +10,9 @@ use crate::{
 };
 
 /// Up to this many entries, every grant keeps its own time.
-pub const EXACT_ENTRIES: usize = 4096;
+const EXACT_ENTRIES: usize = 4096;
 /// Past that, grants within this fraction of the period share an entry.
-pub const MERGED_PER_PERIOD: u64 = 1000;
+const MERGED_PER_PERIOD: u64 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Log;

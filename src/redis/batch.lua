@@ -1,11 +1,14 @@
 -- Runs a batch of requests in order, at one instant. It follows rules.lua in the same script, and
 -- wire.rs writes its arguments and reads its reply.
 
-local TAKE, PEEK, SETTLE, RESET = 0, 1, 2, 3
+local TAKE, SETTLE, RESET = 0, 2, 3
 local NEVER, UNREADABLE = -1, -2
-local STATE, PLAN, PART, ANSWER = '<Bdddddd', '<Bdddd', '<BBHHHddd', '<dddd'
+local STATE, PLAN, PART = '<Bddddddd', '<Bdddd', '<BBHHHddd'
+local STATE_BYTES = 57
+-- Long logs end a batch early, and the client sends the rest again.
+local MOST_WORK = 400000
 
-local requests = ARGV[1]
+local requests, KEYS, call, try, type = ARGV[1], KEYS, redis.call, redis.pcall, type
 local deadline, key_count, plan_count, cursor = unpack('<dHH', requests)
 -- Its callers have given up, so it must not be replayed. The reply is then the time alone.
 if now > deadline then return pack('<d', now) end
@@ -18,42 +21,53 @@ for index = 1, plan_count do
   plans[index] = { kind = kind, rule = rules[kind], count = count, period = period, capacity = capacity, delay_after = delay_after }
 end
 
+-- By key number: the state, or false if it cannot be read; once it has changed, the time until it is
+-- idle; and when the key expires.
+local states, changed, expiries = {}, {}, {}
+
 local function fresh(plan)
-  local s = { quota = plan, at = 0, used = 0, part = 0, log = plan.rule.empty_log or '', changed = false }
+  local s = { quota = plan, at = 0, used = 0, part = 0 }
+  s.log = plan.rule.empty_log
   plan.rule.advance(s)
   return s
 end
 
--- A key's state, or false if what is stored there cannot be read.
 local function load(key, plan)
-  local stored = redis.pcall('GET', key)
+  local stored = try('GET', KEYS[key])
   if not stored then return fresh(plan) end
-  if type(stored) ~= 'string' or #stored < 49 then return false end
-  local kind, count, period, capacity, at, used, part = unpack(STATE, stored)
+  if type(stored) ~= 'string' or #stored < STATE_BYTES then return false end
+  local kind, count, period, capacity, expiry, at, used, part = unpack(STATE, stored)
   local quota, rule = plan, plan.rule
   if count ~= plan.count or period ~= plan.period or capacity ~= plan.capacity then
     if not (count >= 1 and period >= 1 and capacity >= 0 and count + period + capacity <= EXACT) then return false end
     quota = { kind = kind, rule = rule, count = count, period = period, capacity = capacity }
   end
   if not (kind == plan.kind and at >= 0 and used >= 0 and part >= 0 and at + used + part <= 3 * EXACT) then return false end
-  local s = { quota = quota, at = at, used = used, part = part, log = #stored > 49 and stored:sub(50) or '', changed = false }
-  if rule.is_sound and not rule.is_sound(s) or not rule.is_sound and #stored > 49 then return false end
+  local s = { quota = quota, at = at, used = used, part = part }
+  if rule.empty_log then
+    s.log, work = stored:sub(STATE_BYTES + 1), work + #stored
+    if not rule.is_sound(s) then return false end
+  elseif #stored > STATE_BYTES then
+    return false
+  end
+  expiries[key] = expiry
   rule.advance(s)
   return s
 end
 
-local states = {}
-
-local function state_of(key, plan)
-  if states[key] == nil then states[key] = load(KEYS[key], plan) end
-  return states[key]
-end
-
-local function adopt(s, plan)
-  local old = s.quota
-  s.quota = plan
-  if old.count ~= plan.count or old.period ~= plan.period or old.capacity ~= plan.capacity then
-    plan.rule.requote(s, old, plan)
+local function store(key, s, until_idle)
+  local quota = s.quota
+  if s.log then quota.rule.log_debt(s) end
+  if until_idle == 0 then return call('DEL', KEYS[key]) end
+  -- Setting an expiry takes Redis four times as long as the write, so one is set with room to last.
+  local expiry = expiries[key]
+  local lasts = expiry and expiry * 1000 >= now + until_idle
+  if not lasts then expiry = min(ceil((now + until_idle * 1.25) / 1000) + 1000, EXACT) end
+  local value = pack(STATE, quota.kind, quota.count, quota.period, quota.capacity, expiry, s.at, s.used, s.part)
+  if lasts and not s.log then
+    call('SETRANGE', KEYS[key], '0', value)
+  else
+    call('SET', KEYS[key], value .. (s.log or ''), 'PXAT', expiry)
   end
 end
 
@@ -61,65 +75,82 @@ local function copy(s)
   return { quota = s.quota, at = s.at, used = s.used, part = s.part, log = s.log }
 end
 
+local function adopt(s, plan)
+  local old = s.quota
+  if old.count == plan.count and old.period == plan.period and old.capacity == plan.capacity then return end
+  if s.log then plan.rule.log_debt(s) end
+  s.quota = plan
+  plan.rule.requote(s, old, plan)
+end
+
 -- A key refills under the quota of its last charge, so that is what the wait is worked out under.
 local function wait_for(s, plan, cost, ahead)
   if not s then return UNREADABLE end
   if cost == 0 then return 0 end
-  if cost > plan.capacity then return NEVER end
+  local level = plan.capacity - cost
+  if level < 0 then return NEVER end
   if ahead > 0 then
     s = copy(s)
     plan.rule.charge(s, ahead)
   end
-  return plan.rule.wait(s, min(plan.capacity - cost, plan.delay_after))
+  return plan.rule.wait(s, level < plan.delay_after and level or plan.delay_after)
 end
 
-local function report(s, plan, wait, stamp)
-  return pack(ANSWER, wait, s and plan.rule.room(s, plan) or 0, s and plan.rule.wait(s, 0) or 0, stamp)
+-- The reply's numbers, packed once at the end: the time, then four for each part.
+local reply, size = { now }, 1
+
+local function answer(wait, remaining, until_idle, stamp)
+  reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = wait, remaining, until_idle, stamp
+  size = size + 4
 end
 
--- Charges `cost`, to a copy unless `keeps`.
-local function grant(s, plan, cost, keeps)
-  if keeps and cost > 0 then s.changed = true else s = copy(s) end
+local function refuse(s, plan, wait)
+  answer(wait, s and plan.rule.room(s, plan) or 0, s and plan.rule.wait(s, 0) or 0, 0)
+end
+
+-- A peek charges a copy.
+local function grant(key, plan, cost, verb)
+  local s, rule, keeps = states[key], plan.rule, verb == TAKE and cost > 0
+  if not keeps then s = copy(s) end
   if s.quota ~= plan then adopt(s, plan) end
-  return report(s, plan, 0, cost > 0 and plan.rule.charge(s, cost) or 0)
+  local stamp = cost > 0 and rule.charge(s, cost) or 0
+  local until_idle = rule.wait(s, 0)
+  if keeps then changed[key] = until_idle end
+  answer(0, rule.room(s, plan), until_idle, stamp)
 end
 
-local reply, size = { pack('<d', now) }, 1
-
-while cursor <= #requests do
+while cursor <= #requests and work < MOST_WORK do
   local verb, parts, times, key, plan, cost, need, ahead
   verb, parts, times, key, plan, cost, need, ahead, cursor = unpack(PART, requests, cursor)
   plan = plans[plan]
-  local s = state_of(key, plan)
+  if states[key] == nil then states[key] = load(key, plan) end
+  local s = states[key]
 
   if verb >= SETTLE then
     local marker, remember_ms, granted, stamp
     marker, remember_ms, granted, stamp, cursor = unpack('<Hddd', requests, cursor)
     -- The marker makes a request that the client sends twice count once.
-    if (s or verb == RESET) and redis.call('SET', KEYS[key_count + marker], '', 'NX', 'PX', remember_ms) then
+    if (s or verb == RESET) and call('SET', KEYS[key_count + marker], '', 'NX', 'PX', remember_ms) then
       if verb == RESET then
-        s = fresh(plan)
-        states[key] = s
+        states[key], expiries[key] = fresh(plan), nil
       elseif cost < granted then
         plan.rule.refund(s, stamp, granted - cost)
       else
         if granted == 0 or plan.rule.wait(s, 0) == 0 then adopt(s, plan) end
         plan.rule.charge(s, cost - granted)
       end
-      s.changed = true
+      changed[key] = plan.rule.wait(states[key], 0)
     end
-    size = size + 1
-    reply[size] = pack(ANSWER, (s or verb == RESET) and 0 or UNREADABLE, 0, 0, 0)
+    answer(states[key] and 0 or UNREADABLE, 0, 0, 0)
   elseif parts == 1 then
     -- A run of equal requests. After the first refusal, the rest get the same.
     local wait = 0
     for _ = 1, times do
-      size = size + 1
-      if wait == 0 then
-        wait = wait_for(s, plan, cost, ahead)
-        reply[size] = wait == 0 and grant(s, plan, cost, verb == TAKE) or report(s, plan, wait, 0)
+      if wait ~= 0 then
+        answer(wait, reply[size - 2], reply[size - 1], 0)
       else
-        reply[size] = reply[size - 1]
+        wait = wait_for(s, plan, cost, ahead)
+        if wait == 0 then grant(key, plan, cost, verb) else refuse(s, plan, wait) end
       end
     end
   else
@@ -128,31 +159,19 @@ while cursor <= #requests do
       if index > 1 then
         _, _, _, key, plan, cost, need, ahead, cursor = unpack(PART, requests, cursor)
         plan = plans[plan]
-        s = state_of(key, plan)
+        if states[key] == nil then states[key] = load(key, plan) end
       end
-      joint[index] = { s, plan, wait_for(s, plan, need, ahead), cost }
-      passes = passes and joint[index][3] == 0
+      local wait = wait_for(states[key], plan, need, ahead)
+      joint[index], passes = { key, plan, cost, wait }, passes and wait == 0
     end
     for _, part in ipairs(joint) do
-      size = size + 1
-      reply[size] = passes and grant(part[1], part[2], part[4], verb == TAKE) or report(part[1], part[2], part[3], 0)
+      if passes then grant(part[1], part[2], part[3], verb) else refuse(states[part[1]], part[2], part[4]) end
     end
   end
 end
 
 for key = 1, key_count do
-  local s = states[key]
-  if s and s.changed then
-    local quota = s.quota
-    local until_idle = quota.rule.wait(s, 0)
-    if until_idle == 0 then
-      redis.call('DEL', KEYS[key])
-    else
-      local stored = pack(STATE, quota.kind, quota.count, quota.period, quota.capacity, s.at, s.used, s.part) .. s.log
-      -- Formatted here, since Redis takes far longer to print a double.
-      redis.call('SET', KEYS[key], stored, 'PXAT', string.format('%d', min(ceil((now + until_idle) / 1000), EXACT)))
-    end
-  end
+  if changed[key] then store(key, states[key], changed[key]) end
 end
 
-return table.concat(reply)
+return pack('<' .. ('d'):rep(size), spread(reply))

@@ -18,7 +18,7 @@ use super::{
     wire::{self, Answer, Request, Verb},
 };
 
-/// The most plain decisions in one script call, which keeps it well under a millisecond.
+/// The most limits judged in one script call, which keeps it well under a millisecond.
 const MAX_BATCH: usize = 128;
 /// With two calls in flight, Redis works on one while the client prepares the other.
 const USUAL_IN_FLIGHT: usize = 2;
@@ -48,8 +48,8 @@ struct State {
 #[derive(Default)]
 struct Lane {
     queue: VecDeque<Pending>,
-    /// The weight of the queue.
-    weight: usize,
+    /// In all the requests of the queue.
+    parts: usize,
     senders: usize,
     /// A moving average.
     round_trip: Option<Duration>,
@@ -107,12 +107,12 @@ impl Batcher {
             return Err(unavailable(format!("{MAX_QUEUED} requests are already waiting for it")));
         }
         let lane = state.lanes.entry(slot).or_default();
-        let full_batches = lane.weight / MAX_BATCH;
-        lane.weight += pending.request.weight();
+        let full_batches = lane.parts / MAX_BATCH;
+        lane.parts += pending.request.parts.len();
         lane.queue.push_back(pending);
         state.queued += 1;
         let needs_sender = lane.senders
-            < if lane.weight / MAX_BATCH > full_batches { MAX_IN_FLIGHT } else { USUAL_IN_FLIGHT };
+            < if lane.parts / MAX_BATCH > full_batches { MAX_IN_FLIGHT } else { USUAL_IN_FLIGHT };
         lane.senders += usize::from(needs_sender);
         Ok(needs_sender)
     }
@@ -142,19 +142,19 @@ impl Sender {
         let now = self.batcher.zero.elapsed();
         let state = &mut *self.batcher.state.lock();
         let lane = state.lanes.entry(self.slot).or_default();
-        let (mut batch, mut weight) = (Vec::with_capacity(lane.queue.len().min(MAX_BATCH)), 0);
-        let is_needed = lane.senders <= USUAL_IN_FLIGHT || lane.weight >= MAX_BATCH;
-        while is_needed && weight < MAX_BATCH {
+        let (mut batch, mut parts) = (Vec::with_capacity(lane.queue.len().min(MAX_BATCH)), 0);
+        let is_needed = lane.senders <= USUAL_IN_FLIGHT || lane.parts >= MAX_BATCH;
+        while is_needed && parts < MAX_BATCH {
             let Some(pending) = lane.queue.pop_front() else { break };
-            (state.queued, lane.weight) =
-                (state.queued - 1, lane.weight - pending.request.weight());
+            (state.queued, lane.parts) =
+                (state.queued - 1, lane.parts - pending.request.parts.len());
             // Work that has been done must be settled even if nobody waits for the answer.
             let is_wanted = pending.request.verb == Verb::Settle || !pending.reply.is_closed();
             // In a backlog the oldest request is always about to expire, and would take each batch with it.
             let time_needed = (lane.round_trip.unwrap_or_default() * 2)
                 .clamp(pending.patience / 20, pending.patience * 9 / 10);
             if is_wanted && now + time_needed < pending.deadline {
-                weight += pending.request.weight();
+                parts += pending.request.parts.len();
                 batch.push(pending);
             }
         }
@@ -203,20 +203,26 @@ impl Sender {
 
     fn deliver(&self, mut batch: Vec<Pending>, reply: &[u8], start: Duration) {
         let Some((redis_now, mut answers)) = wire::decode(reply) else { return };
+        let mut parts_sent = 0;
+        let ran = batch.iter().take_while(|pending| {
+            parts_sent += pending.request.parts.len();
+            parts_sent <= answers.len()
+        });
+        let ran = ran.count();
         {
+            let now = self.batcher.zero.elapsed();
             let state = &mut *self.batcher.state.lock();
             let lane = state.lanes.entry(self.slot).or_default();
-            let now = self.batcher.zero.elapsed();
             lane.round_trip = Some(
                 lane.round_trip.map_or(now - start, |average| (average * 7 + (now - start)) / 8),
             );
             lane.clock_offset = Some(redis_now.saturating_sub(now.as_micros() as u64));
             state.clock_offset = lane.clock_offset;
-            if answers.len() == 0 {
-                // Nothing ran. Those who still have time go again.
-                state.queued += batch.len();
-                lane.weight += batch.iter().map(|pending| pending.request.weight()).sum::<usize>();
-                batch.drain(..).rev().for_each(|pending| lane.queue.push_front(pending));
+            // The script was past its deadline, or stopped early. Those who still have time go again.
+            for pending in batch.drain(ran..).rev() {
+                (state.queued, lane.parts) =
+                    (state.queued + 1, lane.parts + pending.request.parts.len());
+                lane.queue.push_front(pending);
             }
         }
         for pending in batch {

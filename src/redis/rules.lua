@@ -4,11 +4,14 @@
 -- Lua's numbers are doubles, so every count and time is a whole number below 2^52.
 
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local pack, unpack = struct.pack, struct.unpack
+local spread, pack, unpack = unpack, struct.pack, struct.unpack
 local EXACT = 2 ^ 52
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
+
+-- Bytes of log copied so far. Repacking an entry takes as long as copying a thousand.
+local work = 0
 
 -- What rounding took from the double a * b (Dekker's product).
 local function lost(a, b)
@@ -43,17 +46,22 @@ local function bucket()
 
   function rule.advance(s)
     if now <= s.at then return end
-    local whole, part = muldiv(now - s.at, s.quota.count, s.quota.period)
-    s.at, s.used, s.part = now, s.used - whole, s.part - part
-    if s.part < 0 then s.used, s.part = s.used - 1, s.part + s.quota.period end
-    if s.used < 0 then s.used, s.part = 0, 0 end
+    local quota = s.quota
+    local whole, fraction = muldiv(now - s.at, quota.count, quota.period)
+    local used, part = s.used - whole, s.part - fraction
+    if part < 0 then used, part = used - 1, part + quota.period end
+    if used < 0 then used, part = 0, 0 end
+    s.at, s.used, s.part = now, used, part
   end
 
   function rule.wait(s, level)
     local over, quota = s.used - level, s.quota
     if over < 0 or over + s.part == 0 then return 0 end
-    local whole, rest = muldiv(over, quota.period, quota.count)
-    return whole + ceil((rest + s.part) / quota.count) + (s.at - now)
+    local count = quota.count
+    local whole, rest = muldiv(over, quota.period, count)
+    rest = rest + s.part
+    -- Rounds up without the cost of calling `ceil`.
+    return whole + (rest + -rest % count) / count + (s.at - now)
   end
 
   function rule.room(s, plan)
@@ -62,7 +70,7 @@ local function bucket()
   end
 
   function rule.charge(s, cost)
-    s.used = min(s.used + cost, EXACT)
+    s.used = s.used + cost < EXACT and s.used + cost or EXACT
     return 0
   end
 
@@ -183,16 +191,19 @@ local function log()
       if not at then break end
       entries[#entries + 1] = packed(s, at, up_to)
     end
+    work = work + 1000 * #entries
     return table.concat(entries)
   end
 
-  local function log_debt(s)
+  -- Logs as much of the debt as fits. A charge leaves this for later, so a batch copies the log once.
+  function rule.log_debt(s)
     local size = last(s)
     local at, logged = entry(s, size)
     local fits = min(s.used, s.quota.count - logged)
     if fits == 0 then return end
     local merges = size > 0 and at == s.at or size >= 4096 and (s.at - s.part) * 1000 <= s.quota.period
     if not merges then s.part = s.at end
+    work = work + #s.log
     s.used, s.log = s.used - fits, (merges and s.log:sub(1, -17) or s.log) .. packed(s, s.at, logged + fits)
   end
 
@@ -223,6 +234,7 @@ local function log()
     local over, count = logged + s.used - level, s.quota.count
     if over <= 0 then return 0 end
     local nth = (over - 1) % count + 1
+    if nth > logged then at = s.at end
     if nth < logged then at = entry(s, bisect(s, function(_, up_to) return up_to >= nth end)) end
     return (at - now) + ceil(over / count) * s.quota.period
   end
@@ -234,18 +246,18 @@ local function log()
 
   function rule.charge(s, cost)
     s.used = min(s.used + cost, EXACT)
-    log_debt(s)
     return s.at
   end
 
   function rule.refund(s, granted, amount)
+    rule.log_debt(s)
     local index = bisect(s, function(at) return at >= granted end)
     if index > last(s) or s.at - granted >= s.quota.period then return end
     local held = select(2, entry(s, index)) - select(2, entry(s, index - 1))
     local first, less = amount >= held and index + 1 or index, min(amount, held)
     if first > index then s.part = 0 end
     s.log = s.log:sub(1, 16 * index) .. rewritten(s, first, last(s), function(at, up_to) return at, up_to - less end)
-    log_debt(s)
+    work = work + #s.log
   end
 
   function rule.requote(s, old, new)
@@ -254,7 +266,7 @@ local function log()
     local first = bisect(s, function(_, up_to) return up_to > surplus end)
     local function later(at, up_to) return min(at + shortened, s.at), up_to end
     s.log = packed(s, 0, surplus) .. (shortened > 0 and rewritten(s, first, last(s), later) or s.log:sub(16 * first + 1))
-    log_debt(s)
+    work = work + #s.log
   end
 
   function rule.is_sound(s)

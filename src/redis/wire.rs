@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::error::{RedisLimitError, invalid};
 use crate::{
-    algorithm::{Algorithm, MOST_LOG_ENTRIES},
+    algorithm::Algorithm,
     quota::{Quota, SECOND},
     ratio::{Ratio, wide},
 };
@@ -17,10 +17,6 @@ pub const SCRIPT: &str = concat!(include_str!("rules.lua"), include_str!("batch.
 /// The largest whole number that the script keeps. Costs and debt saturate here.
 const EXACT: u64 = 1 << 52;
 const CENTURY_NANOS: u128 = 100 * 366 * 86_400 * SECOND as u128;
-/// The script copies a log to change it. This many entries take about as long as a plain decision.
-const LOG_ENTRIES_PER_DECISION: u64 = 128;
-/// Repacking entries one by one, as a refund may, is this much slower than copying them.
-const REPACKING_FACTOR: usize = 4;
 
 /// An algorithm and a quota that the script can hold exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,20 +102,6 @@ pub struct Once {
 }
 
 impl Request {
-    /// Roughly how long it holds Redis, in plain decisions.
-    pub fn weight(&self) -> usize {
-        let weight = |part: &Part| match part.plan.kind {
-            5 => {
-                let copying = 1
-                    + (part.plan.capacity.min(MOST_LOG_ENTRIES) / LOG_ENTRIES_PER_DECISION)
-                        as usize;
-                if self.verb == Verb::Settle { copying * REPACKING_FACTOR } else { copying }
-            }
-            _ => 1,
-        };
-        self.parts.iter().map(weight).sum()
-    }
-
     fn repeats(&self, earlier: &Self) -> bool {
         self.parts.len() == 1 && self.verb == earlier.verb && self.parts == earlier.parts
     }
@@ -216,7 +198,7 @@ fn nanos(micros: f64) -> Ratio {
     Ratio::whole(wide(micros as u64, 1_000))
 }
 
-/// Redis's time in microseconds, and one answer for each part, or none if the deadline had passed.
+/// Redis's time in microseconds, and an answer for each part that ran.
 pub fn decode(reply: &[u8]) -> Option<(u64, impl ExactSizeIterator<Item = Answer>)> {
     let (now, answers) = reply.split_first_chunk()?;
     let number = |bytes: &[u8], index: usize| {

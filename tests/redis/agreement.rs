@@ -226,8 +226,44 @@ async fn a_crowded_log_merges_the_same_way() {
         twins.advance(Duration::from_micros(190));
         twins.ask(quota, 1, false).await.ok();
     }
+    // Each of these repacks the whole log, so the script stops early and the client sends the rest again.
+    let (calls, shorter) = (
+        server.statistic("cmdstat_evalsha:calls"),
+        twins.redis.key("k").with_quota(Quota::new(9_000, ms(500)).unwrap()),
+    );
+    let peeks = futures_util::future::join_all((1..=5).map(|cost| shorter.peek(cost))).await;
+    assert!(
+        peeks
+            .iter()
+            .flatten()
+            .map(Granted::remaining)
+            .eq((1..=5).map(|cost| 4_500 + twins.memory.key(&0).available() - cost))
+    );
+    assert_eq!(server.statistic("cmdstat_evalsha:calls") - calls, 5.0);
     for cost in (1..4_500).step_by(37) {
         twins.ask(quota, cost, true).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn requests_in_one_batch_see_each_other() {
+    let (server, clock) = (Server::running(), ManualClock::new());
+    let (store, quotas) = (store_on(&server, &clock, 1).await, [quota("20/s"), quota("30/2s")]);
+    clock.set(START);
+    for (index, algorithm) in CORE.into_iter().enumerate() {
+        let twins = Twins::new(&store, &clock, &index.to_string(), algorithm, quotas[0]);
+        twins.ask(quotas[0], 0, true).await.unwrap();
+        for round in 0..20 {
+            twins.advance(ms(330));
+            let ask = |at: u64| {
+                twins.ask(
+                    quotas[usize::from(at == round)],
+                    [2, 2, 2, 9, 1, 1][at as usize % 6],
+                    at % 5 == 4,
+                )
+            };
+            futures_util::future::join_all((0..12).map(ask)).await;
+        }
     }
 }
 

@@ -65,14 +65,7 @@ async fn it_connects_even_if_the_handshake_outlasts_the_deadline() {
 #[tokio::test]
 async fn steady_load_is_served_again_after_a_stall() {
     let server = Server::running();
-    // Each call holds only a few decisions on so large a log, so a backlog builds easily.
-    let per_key = RedisLimiter::with_algorithm(
-        &distant(&server, ms(40)).await,
-        "n",
-        quota("1_000_000/s"),
-        Algorithm::SlidingLog,
-    )
-    .unwrap();
+    let per_key = limiter(&distant(&server, ms(40)).await, "n", "1_000_000/s");
     let mut calls = Vec::new();
     for tick in 0..500 {
         match tick {
@@ -81,17 +74,17 @@ async fn steady_load_is_served_again_after_a_stall() {
             _ => sleep(ms(4)).await,
         }
         calls.extend(
-            [per_key.clone(), per_key.clone()].map(|per_key| {
+            std::iter::repeat_n(per_key.clone(), 20).map(|per_key| {
                 tokio::spawn(async move { per_key.try_acquire("k", 1).await.is_ok() })
             }),
         );
     }
-    let served_at_the_end = join_all(calls.drain(800..))
+    let served_at_the_end = join_all(calls.drain(8_000..))
         .await
         .into_iter()
         .filter(|served| matches!(served, Ok(true)))
         .count();
-    assert!(served_at_the_end > 100, "{served_at_the_end} of 200");
+    assert!(served_at_the_end > 1_000, "{served_at_the_end} of 2,000");
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ async fn different_names_and_keys_never_collide() {
 }
 
 #[tokio::test]
-async fn every_key_expires_when_it_is_as_good_as_new() {
+async fn every_key_expires_soon_after_it_is_as_good_as_new() {
     let (server, clock) = (Server::running(), ManualClock::new());
     let store = store_on(&server, &clock, 1).await;
     clock.set(START + ms(1234));
@@ -59,8 +59,29 @@ async fn every_key_expires_when_it_is_as_good_as_new() {
         per_key.key("k").settle(per_key.try_acquire("k", 1).await.unwrap(), 30).await.unwrap();
         let idle_at = START + ms(1234) + per_key.key("k").peek(0).await.unwrap().reset_after();
         let [state, marker] = keys(&server).try_into().unwrap();
-        assert!((idle_at..idle_at + ms(1)).contains(&ms(server.ask(("PEXPIRETIME", state)))));
+        assert!(
+            (idle_at..idle_at + (idle_at - START) / 4 + ms(1001))
+                .contains(&ms(server.ask(("PEXPIRETIME", state))))
+        );
         assert!((1..=25_000).contains(&server.ask::<i64>(("PTTL", marker))));
+    }
+}
+
+#[tokio::test]
+async fn a_busy_key_never_expires_early() {
+    let (server, clock) = (Server::running(), ManualClock::new());
+    let store = store_on(&server, &clock, 1).await;
+    clock.set(START);
+    for algorithm in COUNTING {
+        server.ask::<()>("FLUSHALL");
+        let per_key =
+            RedisLimiter::with_algorithm(&store, "n", quota("100/20s"), algorithm).unwrap();
+        for _ in 0..100 {
+            clock.advance(ms(130));
+            let idle_at = clock.now_nanos()
+                + per_key.try_acquire("k", 1).await.unwrap().reset_after().as_nanos() as u64;
+            assert!(server.ask::<u64>(("PEXPIRETIME", &keys(&server)[0])) * 1_000_000 >= idle_at);
+        }
     }
 }
 
@@ -92,7 +113,8 @@ async fn format_v1_is_written_and_read_as_documented() {
             clock.set(START + ms(time));
             per_key.try_acquire("written", cost).await.unwrap();
         }
-        let expected = value(kind, &[&[10.0, 1e6, 10.0], state].concat());
+        let expiry: f64 = server.ask(("PEXPIRETIME", format!("rateweir:v1:{tag}:{{n:written}}")));
+        let expected = value(kind, &[&[10.0, 1e6, 10.0, expiry], state].concat());
         assert_eq!(
             server.ask::<Vec<u8>>(("GET", format!("rateweir:v1:{tag}:{{n:written}}"))),
             expected,
@@ -115,18 +137,20 @@ async fn an_unreadable_value_is_an_error_for_that_key_alone() {
             format!("rateweir:v1:{tag}:{{n:bad}}"),
         );
         let tail: &[f64] = if kind == 5 { &[0.0, 0.0] } else { &[] };
-        let with = |kind, numbers: [f64; 6]| value(kind, &[&numbers[..], tail].concat());
+        let with = |kind, numbers: [f64; 6]| {
+            value(kind, &[&numbers[..3], &[0.0], &numbers[3..], tail].concat())
+        };
         for (command, stored) in [
             ("SET", b"".to_vec()),
             ("SET", b"12".to_vec()),
-            ("SET", vec![b'x'; 49]),
+            ("SET", vec![b'x'; 57]),
             ("RPUSH", b"a list".to_vec()),
-            ("SET", value(kind, &[10.0, 1.0, 10.0, 9.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0])),
+            ("SET", value(kind, &[10.0, 1.0, 10.0, 0.0, 9.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0])),
             ("SET", with(3, [1.0, 1.0, 1.0, 0.0, 0.0, 0.0])),
             ("SET", with(kind, [0.0, 1.0, 1.0, 0.0, 0.0, 0.0])),
             ("SET", with(kind, [1.0, 1.0, 1.0, 0.0, f64::NAN, 0.0])),
             ("SET", with(kind, [1.0, 1.0, 1.0, 0.0, -5.0, 0.0])),
-            ("SET", value(kind, &[1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0])),
+            ("SET", value(kind, &[1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0])),
         ] {
             server.ask::<()>("FLUSHALL");
             server.ask::<()>((command, &key, &stored));
