@@ -96,27 +96,42 @@ local function wait_for(s, plan, cost, ahead)
   return plan.rule.wait(s, level < plan.delay_after and level or plan.delay_after)
 end
 
--- The reply's numbers, packed once at the end: the time, then four for each part.
+-- The reply's numbers, packed once at the end: the time, then four for each part. They are set
+-- one by one, since a multiple assignment runs backwards and would spill into the table's hash part.
 local reply, size = { now }, 1
 
-local function answer(wait, remaining, until_idle, stamp)
-  reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = wait, remaining, until_idle, stamp
-  size = size + 4
+local function answer(wait, remaining, until_idle, times)
+  for at = size, size + 4 * times - 1, 4 do
+    reply[at + 1] = wait
+    reply[at + 2] = remaining
+    reply[at + 3] = until_idle
+    reply[at + 4] = 0
+  end
+  size = size + 4 * times
 end
 
-local function refuse(s, plan, wait)
-  answer(wait, s and plan.rule.room(s, plan) or 0, s and plan.rule.wait(s, 0) or 0, 0)
+local function refuse(s, plan, wait, times)
+  answer(wait, s and plan.rule.room(s, plan) or 0, s and plan.rule.wait(s, 0) or 0, times)
 end
 
--- A peek charges a copy.
-local function grant(key, plan, cost, verb)
+-- Grants `cost`, and again up to `times` while there is room. Returns how many are left to judge.
+local function grant(key, plan, cost, verb, times)
   local s, rule, keeps = states[key], plan.rule, verb == TAKE and cost > 0
   if not keeps then s = copy(s) end
   if s.quota ~= plan then adopt(s, plan) end
-  local stamp = cost > 0 and rule.charge(s, cost) or 0
-  local until_idle = rule.wait(s, 0)
-  if keeps then changed[key] = until_idle end
-  answer(0, rule.room(s, plan), until_idle, stamp)
+  local charge, wait, room, reply, at = rule.charge, rule.wait, rule.room, reply, size
+  repeat
+    local stamp = cost > 0 and charge(s, cost) or 0
+    local remaining = room(s, plan)
+    reply[at + 1] = 0
+    reply[at + 2] = remaining
+    reply[at + 3] = wait(s, 0)
+    reply[at + 4] = stamp
+    at, times = at + 4, times - 1
+  until times == 0 or remaining < cost or not keeps
+  if keeps then changed[key] = reply[at - 1] end
+  size = at
+  return times
 end
 
 while cursor <= #requests and work < MOST_WORK do
@@ -141,17 +156,17 @@ while cursor <= #requests and work < MOST_WORK do
       end
       changed[key] = plan.rule.wait(states[key], 0)
     end
-    answer(states[key] and 0 or UNREADABLE, 0, 0, 0)
+    answer(states[key] and 0 or UNREADABLE, 0, 0, 1)
   elseif parts == 1 then
     -- A run of equal requests. After the first refusal, the rest get the same.
-    local wait = 0
-    for _ = 1, times do
+    while times > 0 do
+      local wait = wait_for(s, plan, cost, ahead)
       if wait ~= 0 then
-        answer(wait, reply[size - 2], reply[size - 1], 0)
-      else
-        wait = wait_for(s, plan, cost, ahead)
-        if wait == 0 then grant(key, plan, cost, verb) else refuse(s, plan, wait) end
+        refuse(s, plan, wait, times)
+        break
       end
+      -- The room that `grant` sees does not allow for waiters.
+      times = ahead > 0 and times - 1 + grant(key, plan, cost, verb, 1) or grant(key, plan, cost, verb, times)
     end
   else
     local joint, passes, _ = {}, true, nil
@@ -165,7 +180,7 @@ while cursor <= #requests and work < MOST_WORK do
       joint[index], passes = { key, plan, cost, wait }, passes and wait == 0
     end
     for _, part in ipairs(joint) do
-      if passes then grant(part[1], part[2], part[3], verb) else refuse(states[part[1]], part[2], part[4]) end
+      if passes then grant(part[1], part[2], part[3], verb, 1) else refuse(states[part[1]], part[2], part[4], 1) end
     end
   end
 end
