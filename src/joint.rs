@@ -4,7 +4,7 @@ use std::{array, fmt, time::Duration};
 
 use crate::{
     decision::{Denied, Granted},
-    limit::{Grants, Group, Manner},
+    limit::{Grants, Group, Manner, Part},
     rate_limiter::RateLimiter,
     wait,
 };
@@ -92,7 +92,7 @@ impl<'a, const N: usize> Joint<'a, N> {
     ///
     /// At once, if a cost can never fit or a queue is full.
     pub fn acquire_blocking(&self) -> Result<[Granted; N], Denied> {
-        self.take(Manner::InTurn).or_else(|_| wait::blocking(self.group(), None).map(in_order))
+        self.blocking(None)
     }
 
     /// As [`RateLimiter::acquire_blocking_timeout`].
@@ -101,8 +101,7 @@ impl<'a, const N: usize> Joint<'a, N> {
     ///
     /// As [`acquire_blocking`](Self::acquire_blocking), or when the wait is longer than `timeout`.
     pub fn acquire_blocking_timeout(&self, timeout: Duration) -> Result<[Granted; N], Denied> {
-        self.take(Manner::InTurn)
-            .or_else(|_| wait::blocking(self.group(), Some(timeout)).map(in_order))
+        self.blocking(Some(timeout))
     }
 
     /// As [`RateLimiter::settle`], with one actual cost for each limit.
@@ -112,22 +111,30 @@ impl<'a, const N: usize> Joint<'a, N> {
         }
     }
 
-    #[inline]
-    fn group(&self) -> Group<'a> {
-        Group::of(self.parts.iter().map(|&(limiter, cost)| (limiter.as_limit(), cost)))
+    #[inline(always)]
+    fn parts(&self) -> [Part<'a>; N] {
+        array::from_fn(|index| Part::new(self.parts[index].0.as_limit(), self.parts[index].1))
     }
 
+    #[inline]
     fn take(&self, manner: Manner) -> Result<[Granted; N], Denied> {
         let mut grants = array::from_fn(|_| Granted::unlimited(0));
-        self.group().take(manner, |index, granted| grants[index] = granted)?;
+        Group::of(&mut self.parts()).take(manner, |index, granted| grants[index] = granted)?;
         Ok(grants)
+    }
+
+    fn blocking(&self, timeout: Option<Duration>) -> Result<[Granted; N], Denied> {
+        self.take(Manner::InTurn)
+            .or_else(|_| wait::blocking(Group::of(&mut self.parts()), timeout).map(in_order))
     }
 
     #[cfg(feature = "tokio")]
     async fn asleep(self, timeout: Option<Duration>) -> Result<[Granted; N], Denied> {
         match self.take(Manner::InTurn) {
             // Boxed, so that a future that need not wait stays small.
-            Err(_) => Box::pin(wait::asleep(self.group(), timeout)).await.map(in_order),
+            Err(_) => {
+                Box::pin(wait::asleep(Group::of(&mut self.parts()), timeout)).await.map(in_order)
+            }
             granted => granted,
         }
     }

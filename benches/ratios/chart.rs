@@ -1,7 +1,7 @@
 //! The README's chart.
 
 /// Each headline case, and the peer that it is drawn against.
-const HEADLINES: [(&str, &str); 11] = [
+const HEADLINES: [(&str, &str); 10] = [
     ("TokenBucket, allowed", "governor"),
     ("TokenBucket, refused, wait read out", "governor"),
     ("TokenBucket, 2 threads", "governor"),
@@ -12,7 +12,6 @@ const HEADLINES: [(&str, &str); 11] = [
     ("Redis, one hot key, 512 tasks", "one EVALSHA each"),
     ("Redis, 10,000 keys, 512 tasks", "one EVALSHA each"),
     ("HTTP layer, allowed", "tower_governor"),
-    ("HTTP layer, refused", "tower_governor"),
 ];
 
 pub fn draw(ratios: &[(String, &str, f64)]) -> String {

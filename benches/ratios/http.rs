@@ -9,12 +9,12 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use axum::{Router, body::Body, extract::ConnectInfo, routing::get};
 use futures_util::FutureExt;
-use http::{Request, Response};
+use http::{HeaderName, HeaderValue, Request, Response, header::CONTENT_TYPE};
 use rateweir::*;
 use tower::{Layer, Service};
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
@@ -26,6 +26,11 @@ use crate::{
 };
 
 const CLIENTS: u64 = 1_000;
+static THREE_HEADERS: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-reset"),
+];
 
 /// Sends requests from many addresses, each of which has already sent one.
 fn requests<B>(
@@ -57,33 +62,58 @@ fn per_client(quota: Quota, clients: ClientAddress) -> HttpLimit {
 }
 
 pub fn in_process(report: &mut Report) {
-    let hello = tower::service_fn(|_: Request<Body>| {
-        ready(Ok::<_, Infallible>(Response::new(Body::empty())))
-    });
-    let governor = |nanos, burst| {
-        GovernorLayer::new(
-            GovernorConfigBuilder::default()
-                .per_nanosecond(nanos)
-                .burst_size(burst)
-                .use_headers()
-                .finish()
-                .unwrap(),
-        )
+    // With a content type, as nearly every real response has.
+    let respond = || {
+        Response::builder()
+            .header(CONTENT_TYPE, HeaderValue::from_static("text/plain"))
+            .body(Body::empty())
+            .unwrap()
     };
+    let hello = tower::service_fn(move |_: Request<Body>| ready(Ok::<_, Infallible>(respond())));
+    let governor = |nanos, burst| {
+        GovernorConfigBuilder::default().const_per_nanosecond(nanos).const_burst_size(burst)
+    };
+    let with_headers = |nanos, burst| {
+        GovernorLayer::new(governor(nanos, burst).use_headers().finish().unwrap()).layer(hello)
+    };
+    let ours = |nanos, burst, headers| {
+        let quota = Quota::new(1, Duration::from_nanos(nanos)).unwrap().with_burst(burst);
+        RateLimitLayer::builder()
+            .limit(per_client(quota, ClientAddress::peer()))
+            .headers(headers)
+            .build()
+            .unwrap()
+            .layer(hello)
+    };
+    let three_headers = tower::service_fn(move |_: Request<Body>| {
+        let mut response = respond();
+        for name in &THREE_HEADERS {
+            response.headers_mut().insert(name, const { HeaderValue::from_static("1") });
+        }
+        ready(Ok::<_, Infallible>(response))
+    });
+    let (on, hour) = (RateLimitHeaders::default(), 3_600_000_000_000);
     report.table(&["ns added to a request", "rateweir", "tower_governor", "times faster"]);
-    for (name, status, nanos, burst) in [
-        ("allowed", 200, 100, 1_000),
-        ("allowed, seven-digit burst", 200, 100, 1_000_000),
-        ("refused", 429, 3_600_000_000_000, 1),
+    for (name, mut ours, mut peer) in [
+        ("allowed", requests(ours(100, 1_000, on), 200), requests(with_headers(100, 1_000), 200)),
+        (
+            "allowed, seven-digit burst",
+            requests(ours(100, 1_000_000, on), 200),
+            requests(with_headers(100, 1_000_000), 200),
+        ),
+        (
+            "allowed, headers off on both",
+            requests(ours(100, 1_000, RateLimitHeaders::None), 200),
+            requests(GovernorLayer::new(governor(100, 1_000).finish().unwrap()).layer(hello), 200),
+        ),
+        ("refused", requests(ours(hour, 1, on), 429), requests(with_headers(hour, 1), 429)),
+        (
+            "the floor: three headers and no limiter",
+            requests(three_headers, 200),
+            requests(with_headers(100, 1_000), 200),
+        ),
     ] {
-        let ours = RateLimitLayer::per_address(
-            Quota::new(1, std::time::Duration::from_nanos(nanos)).unwrap().with_burst(burst.into()),
-        );
-        let nanos = alternate(&mut [
-            &mut requests(hello, 200),
-            &mut requests(ours.layer(hello), status),
-            &mut requests(governor(nanos, burst).layer(hello), status),
-        ]);
+        let nanos = alternate(&mut [&mut requests(hello, 200), &mut ours, &mut peer]);
         let (ours, peer) = (nanos[1] - nanos[0], nanos[2] - nanos[0]);
         report.row(&[
             name.into(),

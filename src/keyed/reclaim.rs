@@ -17,22 +17,27 @@ use crate::{
 const GRACE_NANOS: u64 = 250_000_000;
 /// At the cap, at least this many keys are compared to find the one that owes least.
 const FEWEST_SAMPLES: usize = 8;
-/// The search goes on to this many while the best so far has used more than half of its capacity.
+/// The search goes on to this many while the best so far has used more than half of its capacity, and
+/// owes more than the newcomer.
 const MOST_SAMPLES: usize = 128;
 const WHOLE_CAPACITY: u64 = 1 << 32;
 
 /// What forgetting a key would give away. Less sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Owed {
+pub struct Owed {
     /// Out of [`WHOLE_CAPACITY`].
     share: u64,
     nanos_until_idle: u128,
 }
 
 impl Owed {
-    fn of<R: Rule>(rule: &R, quota: &Quota, state: &mut R::State, now: u64) -> Self {
+    pub const NOTHING: Self = Self { share: 0, nanos_until_idle: 0 };
+
+    const ANYTHING: Self = Self { share: u64::MAX, nanos_until_idle: u128::MAX };
+
+    pub fn of<R: Rule>(rule: &R, quota: &Quota, state: &mut R::State, now: u64) -> Self {
         if is_idle(rule, quota, state, now) {
-            return Self { share: 0, nanos_until_idle: 0 };
+            return Self::NOTHING;
         }
         let capacity = rule.capacity(quota);
         let used = capacity - rule.room(quota, state, now, 0, capacity).tokens();
@@ -91,30 +96,32 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     pub fn room_for(
         &mut self,
         context: &Context<'_, R, impl BuildHasher>,
-        hash: u64,
-        access: Access,
+        access: Access, was_promised: bool,
     ) -> Result<(), Ratio> {
         let Context { census, .. } = context;
         if access == Access::Create && !census.evicts {
             // Another shard could take the room meanwhile, so it is held until the lock is released.
-            let is_held = self.promised.contains(&hash) && self.permits > self.len();
-            return if is_held { Ok(()) } else { self.make_room(context) };
+            return if was_promised { Ok(()) } else { self.make_room(context, || Owed::NOTHING) };
         }
         // Nothing is dropped until the key is stored, since the request may yet be refused.
         if census.has_room() || census.evicts && !self.plain.is_empty() {
             Ok(())
         } else {
-            self.victim(context).map(drop)
+            self.victim(context, Owed::ANYTHING).map(drop)
         }
     }
 
     /// Gains one spare permit.
-    pub fn make_room(&mut self, context: &Context<'_, R, impl BuildHasher>) -> Result<(), Ratio> {
+    pub fn make_room(
+        &mut self,
+        context: &Context<'_, R, impl BuildHasher>,
+        newcomer: impl FnOnce() -> Owed,
+    ) -> Result<(), Ratio> {
         if context.census.try_take_permit() {
             self.permits += 1;
             return Ok(());
         }
-        let (bucket, owed) = self.victim(context)?;
+        let (bucket, owed) = self.victim(context, newcomer())?;
         if owed.nanos_until_idle > 0 {
             context.census.count_eviction();
         }
@@ -126,6 +133,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     fn victim(
         &mut self,
         context: &Context<'_, R, impl BuildHasher>,
+        newcomer: Owed,
     ) -> Result<(usize, Owed), Ratio> {
         let (buckets, evicts) = (self.buckets(), context.census.evicts);
         let (mut least, mut samples) = (None::<(usize, Owed)>, 0);
@@ -135,7 +143,9 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
             let (bucket, owed) = *least
                 .insert(least.filter(|&(_, least)| least <= owed).unwrap_or((self.hand, owed)));
             samples += 1;
-            let is_cheap = evicts && samples >= FEWEST_SAMPLES && owed.share <= WHOLE_CAPACITY / 2;
+            let is_cheap = evicts
+                && samples >= FEWEST_SAMPLES
+                && (owed.share <= WHOLE_CAPACITY / 2 || owed <= newcomer);
             if is_cheap || owed.nanos_until_idle == 0 {
                 return Ok((bucket, owed));
             } else if samples == MOST_SAMPLES {

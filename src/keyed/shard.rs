@@ -9,7 +9,7 @@ use std::{
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::census::Census;
+use super::{census::Census, reclaim::Owed};
 use crate::{
     algorithm::Rule,
     decision::Verdict,
@@ -23,17 +23,19 @@ use crate::{
 };
 
 /// A key is in at most one of the two tables. Most keys are plain, and cost only their state.
+// In this order, what a call writes shares the lock's cache line.
+#[repr(C)]
 pub struct Shard<K, R: Rule> {
-    pub default_quota: Quota,
-    /// Keys under the default quota with no gate.
-    pub plain: HashTable<(K, R::State)>,
-    pub special: HashTable<(K, Special<R>)>,
     /// Keys are judged no earlier than the latest time seen, so dropping an idle key changes no answer
     /// even if the clock then steps back.
     pub moment: Moment,
+    /// Keys under the default quota with no gate.
+    pub plain: HashTable<(K, R::State)>,
+    pub special: HashTable<(K, Special<R>)>,
+    pub default_quota: Quota,
     /// Taken from the census: one for each key, and some spare while the lock is held.
     pub permits: usize,
-    /// The hashes of the keys that the lock's holder has been promised room for.
+    /// The hashes of the other keys of the lock holder's request, which must keep their room.
     pub promised: SmallVec<[u64; 2]>,
     /// Where the next search for a key to drop begins.
     pub hand: usize,
@@ -136,17 +138,15 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let (place, mut entry) = self.take_out(lookup);
+        let promise = self.promised.iter().position(|&hash| hash == lookup.hash).map(|at| self.promised.swap_remove(at));
         let own_quota = entry.ledger.gate.as_ref().and_then(|gate| gate.own_quota);
         let quota = lookup.plan.copied().or(own_quota).unwrap_or(self.default_quota);
         let mut no_room = None;
         if place == Place::Absent {
             entry.ledger.quota = quota;
             if !quota.is_unlimited() {
-                no_room = self.room_for(context, lookup.hash, access).err();
+                no_room = self.room_for(context, access, promise.is_some()).err();
             }
-        }
-        if access == Access::Create && no_room.is_none() {
-            self.promised.push(lookup.hash);
         }
 
         let mut account = Account::open(
@@ -162,7 +162,10 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         if account.has_adopted {
             entry.has_plan = lookup.plan.is_some();
         }
-        self.put_back(context, lookup, place, entry);
+        self.put_back(context, lookup, access, place, entry);
+        if access == Access::Create {
+            self.promised.push(lookup.hash);
+        }
         result
     }
 
@@ -189,8 +192,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     fn put_back<Q>(
         &mut self,
         context: &Context<'_, R, impl BuildHasher>,
-        lookup: &Lookup<'_, Q>,
-        place: Place,
+        lookup: &Lookup<'_, Q>, access: Access, place: Place,
         mut entry: Special<R>,
     ) where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
@@ -199,9 +201,8 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         let is_plain = entry.ledger.gate.is_none()
             && !entry.has_plan
             && entry.ledger.quota == self.default_quota;
-        // A promised key keeps its place, and so its permit, until the lock is released.
-        let stays =
-            !is_fresh || self.promised.contains(&lookup.hash) && !entry.ledger.quota.is_unlimited();
+        // An idle key that is about to be charged is not worth dropping and storing again.
+        let stays = !is_fresh || access == Access::Create && !entry.ledger.quota.is_unlimited();
         let key = match place {
             Place::Plain(index) => match self.plain.get_bucket_entry(index) {
                 Ok(found) if stays && is_plain => return found.into_mut().1 = entry.ledger.state,
@@ -212,10 +213,17 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
                 found => found.ok().map(|found| found.remove().0.0),
             },
             Place::Absent if is_fresh => None,
-            Place::Absent if self.permits > self.len() || self.make_room(context).is_ok() => {
+            Place::Absent => {
+                let (Ledger { quota, state, .. }, now) = (&mut entry.ledger, self.moment.now);
+                if self.permits == self.len()
+                    && self
+                        .make_room(context, || Owed::of(context.rule, quota, state, now))
+                        .is_err()
+                {
+                    return context.census.count_eviction();
+                }
                 Some(lookup.key.to_owned().into())
             }
-            Place::Absent => return context.census.count_eviction(),
         };
         match key.filter(|_| stays) {
             Some(key) if is_plain => {

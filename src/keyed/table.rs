@@ -16,11 +16,12 @@ use super::{
 use crate::{
     algorithm::{Algorithm, Fixed, Leaky, Log, Rule, Sliding, Token, Warming},
     quota::{Quota, SECOND},
+    ratio::wide,
 };
 
-const MAX_SHARDS: usize = 64;
-/// A full shard holds about this many keys or more, so that it has a fair choice of key to drop.
-const FEWEST_KEYS_PER_SHARD: usize = 256;
+const ROUGH_SHARDS: usize = 64;
+/// A full shard holds hundreds of keys, so that it has a fair choice of key to drop.
+const FEWEST_BUCKETS: usize = 512;
 /// The buckets that one call sweeps: a few microseconds of work at most.
 const SWEEP_STEP: usize = 128;
 /// The rest between the end of one round of sweeping and the start of the next.
@@ -32,7 +33,6 @@ struct Padded<T>(T);
 
 pub struct Table<K, R: Rule> {
     pub rule: R,
-    /// A power of two of them.
     shards: Vec<Padded<Mutex<Shard<K, R>>>>,
     next_round: AtomicU64,
     /// The shard and the bucket that the sweep has reached.
@@ -42,7 +42,9 @@ pub struct Table<K, R: Rule> {
 
 impl<K: Hash + Eq, R: Rule> Table<K, R> {
     fn new(rule: R, quota: Quota, max_keys: usize, evicts: bool) -> Self {
-        let count = 1 << (max_keys / FEWEST_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).ilog2();
+        // Tables come in powers of two, so the shards are as many as leave them four fifths full at the cap.
+        let buckets = (max_keys / ROUGH_SHARDS).next_power_of_two().max(FEWEST_BUCKETS);
+        let count = max_keys.div_ceil(buckets / 5 * 4).max(1);
         let shards = (0..count).map(|_| Padded(Mutex::new(Shard::new(quota)))).collect();
         Self {
             rule,
@@ -63,9 +65,9 @@ impl<K: Hash + Eq, R: Rule> Table<K, R> {
 
     #[inline]
     pub fn shard(&self, hash: u64) -> &Mutex<Shard<K, R>> {
-        // hashbrown uses the lowest bits and the top seven. Folding the halves serves 32-bit hashers too.
-        let spread = (hash >> 48) ^ (hash >> 24);
-        &self.shards[spread as usize & (self.shards.len() - 1)].0
+        // Mixed again, so that the choice is apart from the bits that hashbrown uses.
+        let share = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        &self.shards[(wide(share, self.shards.len() as u64) >> 64) as usize].0
     }
 
     /// Locks a key's shard and sets its time, after doing this call's share of the clean-up. Any call

@@ -1,5 +1,7 @@
 //! Several limits, locked together and charged all or nothing.
 
+use std::mem;
+
 use smallvec::SmallVec;
 
 use super::{Access, Address, Guard, Limit, Manner, once, queue::Wakeups, slot::Slot};
@@ -10,9 +12,10 @@ const INLINE: usize = 4;
 
 pub type Grants = SmallVec<[Granted; INLINE]>;
 
-#[derive(Default)]
-pub struct Group<'a> {
-    pub parts: SmallVec<[Part<'a>; INLINE]>,
+/// Limits that pass together. The parts are borrowed, so that a caller can keep them on its stack.
+#[derive(Clone, Copy)]
+pub struct Group<'g, 'a> {
+    pub parts: &'g [Part<'a>],
 }
 
 pub struct Part<'a> {
@@ -24,28 +27,31 @@ pub struct Part<'a> {
     pub need: u64,
 }
 
-impl<'a> Group<'a> {
+impl<'a> Part<'a> {
     #[inline(always)]
-    pub fn of(parts: impl IntoIterator<Item = (&'a dyn Limit, u64)>) -> Self {
-        let mut group = Self::default();
-        for (limit, cost) in parts {
-            let (address, mut need) = (limit.address(), cost);
-            if let Some(same) = group
-                .parts
-                .iter_mut()
-                .find(|part| part.address == address && part.limit.has_key(&*limit.key()))
-            {
-                (same.need, need) = (same.need.saturating_add(cost), 0);
+    pub fn new(limit: &'a dyn Limit, cost: u64) -> Self {
+        Self { limit, address: limit.address(), cost, need: cost }
+    }
+}
+
+impl<'g, 'a> Group<'g, 'a> {
+    #[inline(always)]
+    pub fn of(parts: &'g mut [Part<'a>]) -> Self {
+        for index in 1..parts.len() {
+            let (earlier, [part, ..]) = parts.split_at_mut(index) else { break };
+            if let Some(same) = earlier.iter_mut().find(|other| {
+                other.address == part.address && other.limit.has_key(&*part.limit.key())
+            }) {
+                same.need = same.need.saturating_add(mem::take(&mut part.need));
             }
-            group.parts.push(Part { limit, address, cost, need });
         }
-        group
+        Self { parts }
     }
 
     /// Runs `action` with every lock held. Taking them in address order rules out deadlock.
     #[inline(always)]
-    pub fn locked<T>(&self, action: impl FnOnce(&mut Locked<'_, 'a>) -> T) -> T {
-        let parts = &self.parts[..];
+    pub fn locked<T>(self, action: impl FnOnce(&mut Locked<'g, 'a>) -> T) -> T {
+        let Self { parts } = self;
         let mut locked = Locked { parts, guards: SmallVec::new(), wakeups: Wakeups::default() };
         let mut last = 0;
         while let Some(next) = parts
@@ -64,22 +70,28 @@ impl<'a> Group<'a> {
     }
 
     /// Hands `granted` each limit's grant with its index, or gives the refusal with the longest wait.
-    #[inline]
+    #[inline(always)]
     pub fn take(
-        &self,
+        self,
         manner: Manner,
         mut granted: impl FnMut(usize, Granted),
     ) -> Result<(), Denied> {
+        let Some(last) = self.parts.len().checked_sub(1) else { return Ok(()) };
         let mut worst = None;
         self.locked(|locked| {
-            for (index, part) in locked.parts.iter().enumerate() {
-                locked.visit(index, manner.access(part.need), |slot| {
-                    if let Err(denied) = slot.admit(part.need, manner) {
-                        worst = Some(denied.at(index).or_longer(worst));
+            for (index, part) in self.parts.iter().enumerate() {
+                locked.visit(index, manner.access(part.cost.max(part.need)), |slot| {
+                    match slot.admit(part.need, manner) {
+                        Err(denied) => worst = Some(denied.at(index).or_longer(worst)),
+                        // The last to be judged is the first to be charged, which saves a visit.
+                        Ok(()) if index == last && worst.is_none() => {
+                            granted(index, slot.grant(part.cost, manner))
+                        }
+                        Ok(()) => {}
                     }
                 });
             }
-            for (index, part) in locked.parts.iter().enumerate().filter(|_| worst.is_none()) {
+            for (index, part) in self.parts[..last].iter().enumerate().filter(|_| worst.is_none()) {
                 locked.visit(index, manner.access(part.cost), |slot| {
                     granted(index, slot.grant(part.cost, manner))
                 });

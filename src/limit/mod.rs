@@ -12,7 +12,7 @@ use parking_lot::MappedMutexGuard;
 use portable_atomic::AtomicU64;
 
 pub use self::{
-    group::{Grants, Group, Locked},
+    group::{Grants, Group, Locked, Part},
     manner::Manner,
 };
 use self::{queue::Wakeups, slot::Slot};

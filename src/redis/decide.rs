@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     decision::{Denied, Granted, Reason, Receipt},
-    limit::{Group, Manner},
+    limit::{self, Group, Manner},
     quota::SECOND,
     rate_limiter::AsLimit,
     ratio::Ratio,
@@ -134,12 +134,19 @@ fn by_policy(
         .zip(shares)
         .map(|((key, _), share)| key.limiter.local().key(key.key).with_quota(share))
         .collect();
-    let group = Group::of(keys.iter().zip(claims).map(|(key, (_, cost))| (key.as_limit(), *cost)));
+    let mut parts: Vec<_> = keys
+        .iter()
+        .zip(claims)
+        .map(|(key, (_, cost))| limit::Part::new(key.as_limit(), *cost))
+        .collect();
 
-    let mut states = SmallVec::new();
-    let denied =
-        group.take(manner, |_, granted| states.push(granted.by_fallback())).err().map(|denied| {
-            states.extend(keys.iter().filter_map(|key| key.take_from_limit(0, Manner::Peek).ok()));
+    let mut states: SmallVec<_> = claims.iter().map(|_| Granted::unlimited(0)).collect();
+    let denied = Group::of(&mut parts)
+        .take(manner, |index, granted| states[index] = granted.by_fallback())
+        .err()
+        .map(|denied| {
+            states =
+                keys.iter().filter_map(|key| key.take_from_limit(0, Manner::Peek).ok()).collect();
             let (key, cost) = &claims[denied.index()];
             // Too large for one node's share is not too large for ever.
             let fits_whole =

@@ -3,7 +3,6 @@
 use std::{
     fmt,
     hash::{Hash, Hasher},
-    net::IpAddr,
 };
 
 use smallvec::SmallVec;
@@ -12,6 +11,7 @@ use crate::quota::Quota;
 
 /// With an address in front, this stays within a Redis limiter's longest key.
 const MAX_KEY_BYTES: usize = 960;
+const NO_ADDRESS: u8 = b'#';
 
 /// What a request owes to one [`HttpLimit`](crate::HttpLimit): a key, a quota and a cost, or nothing.
 ///
@@ -37,6 +37,8 @@ pub struct Charge {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Whole words, here and in `Subject`, keep a charge quick to move.
+#[repr(u64)]
 pub(super) enum Status {
     Due,
     Exempt,
@@ -45,10 +47,11 @@ pub(super) enum Status {
 }
 
 /// Who is charged. An address and a text key are never the same subject.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub(super) struct Subject {
-    address: Option<IpAddr>,
-    /// Each part after an `@`, with `@` and `\` inside it escaped.
+    /// As IPv6, in two halves.
+    address: [u64; 2],
+    /// [`NO_ADDRESS`] if there is none; then each part after an `@`, with `@` and `\` in it escaped.
     text: SmallVec<[u8; 24]>,
 }
 
@@ -56,13 +59,15 @@ impl Charge {
     /// One token from `key`, under the limit's own quota. A constant key makes a global limit.
     #[inline]
     pub fn key(key: impl AsRef<[u8]>) -> Self {
-        Self::new(None, Status::Due).and(key)
+        let mut charge = Self::new(0, Status::Due);
+        charge.subject.text.push(NO_ADDRESS);
+        charge.and(key)
     }
 
     /// This limit does not apply to the request.
     #[inline]
     pub fn exempt() -> Self {
-        Self::new(None, Status::Exempt)
+        Self::new(0, Status::Exempt)
     }
 
     /// Narrows the key, as from "this client" to "this client on this route". Different lists of
@@ -80,7 +85,9 @@ impl Charge {
                 plain => text.extend_from_slice(plain),
             }
         }
-        if text.len() > MAX_KEY_BYTES + 1 && self.status == Status::Due {
+        if text.len() > MAX_KEY_BYTES + usize::from(text[0] == NO_ADDRESS) + 1
+            && self.status == Status::Due
+        {
             self.status = Status::KeyTooLong;
         }
         self
@@ -99,38 +106,54 @@ impl Charge {
     }
 
     #[inline]
-    pub(super) fn new(address: Option<IpAddr>, status: Status) -> Self {
-        Self { subject: Subject { address, text: SmallVec::new() }, quota: None, cost: 1, status }
+    pub(super) fn new(address: u128, status: Status) -> Self {
+        let subject =
+            Subject { address: [(address >> 64) as u64, address as u64], text: SmallVec::new() };
+        Self { subject, quota: None, cost: 1, status }
     }
 }
 
 impl Subject {
+    #[inline]
+    fn address(&self) -> u128 {
+        u128::from(self.address[0]) << 64 | u128::from(self.address[1])
+    }
+
     #[cfg(feature = "redis")]
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes =
-            self.address.map(|address| address.to_string()).unwrap_or_default().into_bytes();
-        bytes.extend(&self.text);
-        bytes
+        match &self.text[..] {
+            [NO_ADDRESS, text @ ..] => text.to_vec(),
+            text => [
+                std::net::Ipv6Addr::from(self.address()).to_canonical().to_string().as_bytes(),
+                text,
+            ]
+            .concat(),
+        }
     }
 }
 
 impl Hash for Subject {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        match self.address {
-            Some(IpAddr::V4(address)) => state.write_u32(address.into()),
-            Some(IpAddr::V6(address)) => state.write_u128(address.into()),
-            None => {}
-        }
+        state.write_u128(self.address());
         if !self.text.is_empty() {
             state.write(&self.text);
         }
     }
 }
 
-// The text is left out, as it is often a secret.
+impl PartialEq for Subject {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        // Comparing two empty slices would still call `memcmp`.
+        self.address == other.address
+            && (self.text.is_empty() && other.text.is_empty() || self.text == other.text)
+    }
+}
+
+// The contents are left out, as they are often a secret.
 impl fmt::Debug for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subject").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Subject").finish_non_exhaustive()
     }
 }

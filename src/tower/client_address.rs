@@ -37,7 +37,7 @@ pub struct ClientAddress {
     proxies: Proxies,
     header: ForwardingHeader,
     ipv6_prefix: u8,
-    peer_from: fn(&Extensions) -> Option<SocketAddr>,
+    peer_from: Option<fn(&Extensions) -> Option<SocketAddr>>,
 }
 
 #[derive(Clone, Debug)]
@@ -84,7 +84,7 @@ impl ClientAddress {
             proxies: Proxies::Hops(proxies),
             header: ForwardingHeader::default(),
             ipv6_prefix: 64,
-            peer_from: usual_peer,
+            peer_from: None,
         }
     }
 
@@ -107,13 +107,17 @@ impl ClientAddress {
     ///     .peer_from(|extensions| extensions.get::<TcpConnectInfo>()?.remote_addr());
     /// ```
     pub fn peer_from(self, peer_from: fn(&Extensions) -> Option<SocketAddr>) -> Self {
-        Self { peer_from, ..self }
+        Self { peer_from: Some(peer_from), ..self }
     }
 
     /// The client's address, with IPv4-mapped ones unmapped; `None` if the server gave no peer address.
     #[inline]
     pub fn resolve(&self, request: &Parts) -> Option<IpAddr> {
-        let peer = (self.peer_from)(&request.extensions)?.ip().to_canonical();
+        let peer = match self.peer_from {
+            Some(peer_from) => peer_from(&request.extensions)?.ip(),
+            None => usual_peer(&request.extensions)?.ip(),
+        };
+        let peer = peer.to_canonical();
         Some(if let Proxies::Hops(0) = self.proxies {
             peer
         } else {
@@ -129,10 +133,10 @@ impl ClientAddress {
             Some(IpAddr::V6(address)) => {
                 let network = Ipv6Net::new(address, self.ipv6_prefix)
                     .map_or(address, |network| network.network());
-                Charge::new(Some(network.into()), Status::Due)
+                Charge::new(network.into(), Status::Due)
             }
-            None => Charge::new(None, Status::NoPeerAddress),
-            address => Charge::new(address, Status::Due),
+            Some(IpAddr::V4(address)) => Charge::new(address.to_ipv6_mapped().into(), Status::Due),
+            None => Charge::new(0, Status::NoPeerAddress),
         }
     }
 
@@ -160,9 +164,10 @@ fn unmapped(network: IpNet) -> IpNet {
     }
 }
 
-fn usual_peer(extensions: &Extensions) -> Option<SocketAddr> {
-    let from_axum = extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
+#[inline]
+fn usual_peer(extensions: &Extensions) -> Option<&SocketAddr> {
+    let from_axum = extensions.get::<ConnectInfo<SocketAddr>>().map(|info| &info.0);
     from_axum
-        .or_else(|| extensions.get().copied())
-        .or_else(|| extensions.get::<MockConnectInfo<SocketAddr>>().map(|info| info.0))
+        .or_else(|| extensions.get())
+        .or_else(|| extensions.get::<MockConnectInfo<SocketAddr>>().map(|info| &info.0))
 }

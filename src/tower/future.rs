@@ -53,6 +53,7 @@ impl<F, B, E> RateLimitFuture<F, B, E> {
 impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for RateLimitFuture<F, B, E> {
     type Output = Outcome<B, E>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().stage.project() {
             StageProjection::Passed { future, notice } => {
@@ -65,12 +66,12 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for RateLimitFutur
 }
 
 /// The service's response, with the limit's headers.
-pub(super) fn with_notice<B>(
-    mut response: Response<B>,
-    notice: &Notice,
-) -> Response<RateLimitBody<B>> {
+#[inline]
+pub(super) fn with_notice<B>(response: Response<B>, notice: &Notice) -> Response<RateLimitBody<B>> {
+    // Moved before it is written to, since reading back fresh writes in bulk stalls the CPU.
+    let mut response = response.map(Either::Left);
     notice.write(response.headers_mut());
-    response.map(Either::Left)
+    response
 }
 
 /// A response that the layer made.

@@ -15,7 +15,7 @@ use crate::redis::{self, RedisLimitError, RedisLimiter};
 use crate::{
     decision::{Denied, Granted},
     keyed::{Key, KeyedLimiter},
-    limit::{Group, Manner},
+    limit::{Group, Manner, Part},
     quota::Quota,
     rate_limiter::AsLimit,
     wait,
@@ -50,7 +50,7 @@ pub(super) struct Policy {
 }
 
 /// The limits that apply to a request, by index, each with its charge.
-pub type Charges = SmallVec<[(usize, Charge); 3]>;
+pub type Charges = [(usize, Charge)];
 
 pub enum Ruling {
     Exempt,
@@ -69,39 +69,61 @@ pub struct Standing {
 }
 
 impl Policy {
-    /// Fills in `charges`, and rules on them unless that means waiting.
+    /// Rules on a request. If that means waiting, it gives the charges for [`rule_later`](Self::rule_later).
     #[inline]
-    pub fn rule_now(&self, request: &Parts, charges: &mut Charges) -> Option<Ruling> {
-        for (index, limit) in self.settings.limits.iter().enumerate() {
-            let charge = (limit.charge)(request);
-            match charge.status {
-                Status::Due => charges.push((index, charge)),
-                Status::Exempt => {}
-                Status::NoPeerAddress => {
-                    return Some(Ruling::Failed(
-                        StatusCode::INTERNAL_SERVER_ERROR,
-                        NO_PEER_ADDRESS.into(),
-                    ));
-                }
-                Status::KeyTooLong => {
-                    return Some(Ruling::Failed(
-                        StatusCode::BAD_REQUEST,
-                        "the rate limit key is longer than 960 bytes".into(),
-                    ));
-                }
+    pub fn rule_now(&self, request: &Parts) -> Result<Ruling, Vec<(usize, Charge)>> {
+        match &self.settings.limits[..] {
+            // The usual case, kept clear of the cost of filling a list.
+            [only] => {
+                let charge = [(0, (only.charge)(request))];
+                self.rule_on(&charge[..usize::from(charge[0].1.status != Status::Exempt)])
+            }
+            limits => {
+                let mut charges = SmallVec::<[_; 3]>::new();
+                charges.extend(
+                    limits
+                        .iter()
+                        .map(|limit| (limit.charge)(request))
+                        .enumerate()
+                        .filter(|(_, charge)| charge.status != Status::Exempt),
+                );
+                self.rule_on(&charges)
             }
         }
-        match (&self.limiters, self.settings.enforcement) {
-            _ if charges.is_empty() => Some(Ruling::Exempt),
-            (Limiters::Memory(limiters), Enforcement::Delay(_)) => {
-                self.take(limiters, charges, Manner::InTurn).ok().map(Ruling::Allowed)
+    }
+
+    #[inline(always)]
+    fn rule_on(&self, charges: &Charges) -> Result<Ruling, Vec<(usize, Charge)>> {
+        match charges.iter().map(|(_, charge)| charge.status).find(|&status| status != Status::Due)
+        {
+            Some(Status::KeyTooLong) => {
+                return Ok(Ruling::Failed(
+                    StatusCode::BAD_REQUEST,
+                    "the rate limit key is longer than 960 bytes".into(),
+                ));
             }
-            (Limiters::Memory(limiters), _) => Some(
-                self.take(limiters, charges, Manner::Try)
-                    .map_or_else(|denied| self.refusal(limiters, charges, denied), Ruling::Allowed),
-            ),
+            Some(_) => {
+                return Ok(Ruling::Failed(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    NO_PEER_ADDRESS.into(),
+                ));
+            }
+            None if charges.is_empty() => return Ok(Ruling::Exempt),
+            None => {}
+        }
+        let may_wait = matches!(self.settings.enforcement, Enforcement::Delay(_));
+        match &self.limiters {
+            Limiters::Memory(limiters) => match self.take(
+                limiters,
+                charges,
+                if may_wait { Manner::InTurn } else { Manner::Try },
+            ) {
+                Ok(standing) => Ok(Ruling::Allowed(standing)),
+                Err(_) if may_wait => Err(charges.to_vec()),
+                Err(denied) => Ok(self.refusal(limiters, charges, denied)),
+            },
             #[cfg(feature = "redis")]
-            (Limiters::Redis(_), _) => None,
+            Limiters::Redis(_) => Err(charges.to_vec()),
         }
     }
 
@@ -114,7 +136,7 @@ impl Policy {
         match &self.limiters {
             Limiters::Memory(limiters) => {
                 let keys: Vec<_> = charges.iter().map(|charge| key(limiters, charge)).collect();
-                match wait::asleep(group(&keys, charges), patience).await {
+                match wait::asleep(Group::of(&mut parts(&keys, charges)), patience).await {
                     Ok(grants) => {
                         self.tightest(charges, &grants).map_or(Ruling::Exempt, Ruling::Allowed)
                     }
@@ -126,21 +148,30 @@ impl Policy {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(
         &self,
         limiters: &[KeyedLimiter<Subject>],
         charges: &Charges,
         manner: Manner,
     ) -> Result<Standing, Denied> {
-        if let [only] = &charges[..] {
-            return Ok(
-                self.standing(only, &key(limiters, only).take_from_limit(only.1.cost, manner)?)
-            );
+        match charges {
+            [only] => {
+                Ok(self.standing(only, &key(limiters, only).take_from_limit(only.1.cost, manner)?))
+            }
+            _ => self.take_jointly(limiters, charges, manner),
         }
+    }
+
+    fn take_jointly(
+        &self,
+        limiters: &[KeyedLimiter<Subject>],
+        charges: &Charges,
+        manner: Manner,
+    ) -> Result<Standing, Denied> {
         let keys: SmallVec<[_; 3]> = charges.iter().map(|charge| key(limiters, charge)).collect();
         let mut tightest = None;
-        group(&keys, charges).take(manner, |index, granted| {
+        Group::of(&mut parts(&keys, charges)).take(manner, |index, granted| {
             tightest = Some(self.standing(&charges[index], &granted).or_tighter(tightest.take()))
         })?;
         Ok(tightest.expect("there are charges"))
@@ -239,6 +270,10 @@ fn key<'a>(
     }
 }
 
-fn group<'a>(keys: &'a [Key<'_, Subject>], charges: &Charges) -> Group<'a> {
-    Group::of(keys.iter().zip(charges).map(|(key, (_, charge))| (key.as_limit(), charge.cost)))
+#[inline]
+fn parts<'a>(keys: &'a [Key<'_, Subject>], charges: &Charges) -> SmallVec<[Part<'a>; 3]> {
+    keys.iter()
+        .zip(charges)
+        .map(|(key, (_, charge))| Part::new(key.as_limit(), charge.cost))
+        .collect()
 }

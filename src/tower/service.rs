@@ -12,7 +12,7 @@ use tower_service::Service;
 
 use super::{
     future::{RateLimitBody, RateLimitFuture, own, with_notice},
-    policy::{Charges, Policy},
+    policy::Policy,
 };
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer). Clones share the limits, and
@@ -37,16 +37,19 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let ((parts, body), mut charges) = (request.into_parts(), Charges::new());
-        if let Some(ruling) = self.policy.rule_now(&parts, &mut charges) {
-            return match self.policy.settings.conclude(&parts, &ruling) {
-                Ok(notice) => RateLimitFuture::passed(
-                    self.inner.call(Request::from_parts(parts, body)),
-                    notice,
-                ),
-                Err(response) => RateLimitFuture::refused(response),
-            };
-        }
+        let (parts, body) = request.into_parts();
+        let charges = match self.policy.rule_now(&parts) {
+            Ok(ruling) => {
+                return match self.policy.settings.conclude(&parts, &ruling) {
+                    Ok(notice) => RateLimitFuture::passed(
+                        self.inner.call(Request::from_parts(parts, body)),
+                        notice,
+                    ),
+                    Err(response) => RateLimitFuture::refused(response),
+                };
+            }
+            Err(charges) => charges,
+        };
         // Readiness can hold a permit, which a waiting request must not keep from others. So the
         // service that was polled ready is dropped, and a clone is polled once the request may go.
         self.inner = self.inner.clone();

@@ -13,11 +13,11 @@ use tokio::time::{Sleep, sleep};
 use super::waiter::{Step, Waiter};
 use crate::{
     decision::{Denied, Granted, Verdict},
-    limit::{Grants, Group, Limit, Manner},
+    limit::{Grants, Group, Limit, Manner, Part},
 };
 
 /// Sleeps until the group passes or cannot.
-pub async fn asleep(group: Group<'_>, timeout: Option<Duration>) -> Result<Grants, Denied> {
+pub async fn asleep(group: Group<'_, '_>, timeout: Option<Duration>) -> Result<Grants, Denied> {
     let mut waiter = Waiter::new(group, timeout);
     let mut timer = pin!(None::<Sleep>);
     poll_fn(|cx| {
@@ -57,7 +57,9 @@ impl<'a> Acquire<'a> {
 #[cold]
 fn start_waiting(limit: &dyn Limit, cost: u64, timeout: Option<Duration>) -> Waiting<'_> {
     Box::pin(async move {
-        asleep(Group::of([(limit, cost)]), timeout).await.map(|mut grants| grants.remove(0))
+        asleep(Group::of(&mut [Part::new(limit, cost)]), timeout)
+            .await
+            .map(|mut grants| grants.remove(0))
     })
 }
 

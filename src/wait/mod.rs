@@ -16,11 +16,11 @@ pub use self::future::{Acquire, asleep};
 use self::waiter::{Step, Waiter};
 use crate::{
     decision::{Denied, Granted},
-    limit::{Grants, Group, Limit},
+    limit::{Grants, Group, Limit, Part},
 };
 
 /// Parks this thread until the group passes or cannot.
-pub fn blocking(group: Group<'_>, timeout: Option<Duration>) -> Result<Grants, Denied> {
+pub fn blocking(group: Group<'_, '_>, timeout: Option<Duration>) -> Result<Grants, Denied> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -48,5 +48,5 @@ pub fn blocking_on(
     cost: u64,
     timeout: Option<Duration>,
 ) -> Result<Granted, Denied> {
-    blocking(Group::of([(limit, cost)]), timeout).map(|mut grants| grants.remove(0))
+    blocking(Group::of(&mut [Part::new(limit, cost)]), timeout).map(|mut grants| grants.remove(0))
 }

@@ -43,7 +43,7 @@ impl Alarm<'_> {
 }
 
 pub struct Waiter<'a> {
-    group: Group<'a>,
+    group: Group<'a, 'a>,
     tickets: Tickets,
     timeout: Option<Duration>,
     /// On the first limit's clock, from the first step.
@@ -68,7 +68,7 @@ impl Standing {
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(group: Group<'a>, timeout: Option<Duration>) -> Self {
+    pub fn new(group: Group<'a, 'a>, timeout: Option<Duration>) -> Self {
         Self {
             tickets: Tickets(smallvec![None; group.parts.len()]),
             group,
@@ -78,7 +78,8 @@ impl<'a> Waiter<'a> {
     }
 
     pub fn step(&mut self, waker: &Waker) -> Step<'a> {
-        let Self { group, tickets, timeout, deadline } = self;
+        let Self { tickets, timeout, deadline, .. } = self;
+        let group = self.group;
         group.locked(|locked| {
             let standings = tickets.standings(group, locked);
             let now = standings.first().map_or(0, |first| first.now);
@@ -147,7 +148,11 @@ fn belongs(standings: &[Standing], index: usize) -> bool {
 }
 
 impl Tickets {
-    fn standings(&self, group: &Group<'_>, locked: &mut Locked<'_, '_>) -> SmallVec<[Standing; 4]> {
+    fn standings(
+        &self,
+        group: Group<'_, '_>,
+        locked: &mut Locked<'_, '_>,
+    ) -> SmallVec<[Standing; 4]> {
         let standing = |index: usize, slot: &mut dyn Slot| {
             let part = &group.parts[index];
             let (is_next, ahead) = match (self.0[index], slot.queue()) {
@@ -168,7 +173,7 @@ impl Tickets {
 
     /// At the deadline, passes out of turn if there is enough for those ahead as well: they may be
     /// due at the same instant and merely not have run yet.
-    fn last_chance(&self, group: &Group<'_>, locked: &mut Locked<'_, '_>) -> Result<(), Denied> {
+    fn last_chance(&self, group: Group<'_, '_>, locked: &mut Locked<'_, '_>) -> Result<(), Denied> {
         group.parts.iter().enumerate().try_for_each(|(index, part)| {
             let outcome = locked.visit(index, Access::to_charge(part.need), |slot| {
                 let mut ahead = slot
@@ -188,7 +193,7 @@ impl Tickets {
     /// Joins the queues that the waiter belongs in now, and leaves the others.
     fn take_places(
         &mut self,
-        group: &Group<'_>,
+        group: Group<'_, '_>,
         locked: &mut Locked<'_, '_>,
         standings: &[Standing],
         time_left: u64,
@@ -228,7 +233,7 @@ impl Tickets {
     }
 
     /// When the tokens will be there, if nobody is ahead in any queue that the waiter is in.
-    fn alarm<'a>(&self, group: &Group<'a>, standings: &[Standing]) -> Option<Alarm<'a>> {
+    fn alarm<'a>(&self, group: Group<'_, 'a>, standings: &[Standing]) -> Option<Alarm<'a>> {
         let queued = || {
             standings
                 .iter()
