@@ -35,21 +35,16 @@ impl Ratio {
     /// Rounded down, as tokens are.
     #[inline]
     pub fn tokens(self) -> u64 {
-        self.above.checked_div(self.below.into()).map_or(u64::MAX, saturate)
+        divide(self.above, self.below).map_or(u64::MAX, saturate)
     }
 
     /// Rounded up, as waits are. `None` is a wait without end.
     #[inline]
     pub fn nanos(self) -> Option<u128> {
-        let Some(less_one) = self.above.checked_sub(1) else {
-            return Some(0);
-        };
-        // Nearly every wait fits 64 bits, where dividing is one instruction and not a call.
-        let quotient = match u64::try_from(less_one) {
-            Ok(small) => small.checked_div(self.below)?.into(),
-            Err(_) => less_one.checked_div(self.below.into())?,
-        };
-        Some(quotient + 1)
+        match self.above.checked_sub(1) {
+            Some(less_one) => Some(divide(less_one, self.below)? + 1),
+            None => Some(0),
+        }
     }
 
     #[inline]
@@ -72,6 +67,15 @@ impl Ratio {
     /// The same wait, seen from `nanos` earlier.
     pub fn plus(self, nanos: u64) -> Self {
         Self::new(self.above + wide(nanos, self.below), self.below)
+    }
+}
+
+/// Nearly every figure fits 64 bits, where dividing is one instruction and not a call.
+#[inline]
+fn divide(above: u128, below: u64) -> Option<u128> {
+    match u64::try_from(above) {
+        Ok(small) => small.checked_div(below).map(u128::from),
+        Err(_) => above.checked_div(below.into()),
     }
 }
 

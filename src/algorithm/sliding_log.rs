@@ -162,7 +162,12 @@ impl Rule for Log {
 
     fn refund(&self, quota: &Quota, log: &mut Entries, _now: u64, receipt: Receipt, amount: u64) {
         let index = log.entries.partition_point(|entry| entry.time < receipt.stamp);
-        if index == log.entries.len() || log.latest.saturating_sub(receipt.stamp) >= quota.period {
+        // An entry any later than a merge could have made it is another grant's.
+        let is_logged = log
+            .entries
+            .get(index)
+            .is_some_and(|entry| entry.time - receipt.stamp <= quota.period / MERGED_PER_PERIOD);
+        if !is_logged || log.latest - receipt.stamp >= quota.period {
             return;
         }
         let before = index.checked_sub(1).map_or(0, |before| log.up_to(&log.entries[before]));

@@ -98,7 +98,7 @@ where
     Q: Hash + Eq + ToOwned<Owned: Into<K> + Send + Sync> + Sync + ?Sized,
     S: BuildHasher + Send + Sync,
 {
-    #[inline]
+    #[inline(always)]
     fn take(&self, cost: u64, manner: Manner) -> Result<Granted, Denied> {
         self.limiter.get().take(&self.lookup(), cost, manner)
     }
@@ -177,7 +177,7 @@ where
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_from_limit(&self, cost: u64, manner: Manner) -> Result<Granted, Denied> {
         Limit::take(self, cost, manner)
     }

@@ -96,7 +96,8 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     pub fn room_for(
         &mut self,
         context: &Context<'_, R, impl BuildHasher>,
-        access: Access, was_promised: bool,
+        access: Access,
+        was_promised: bool,
     ) -> Result<(), Ratio> {
         let Context { census, .. } = context;
         if access == Access::Create && !census.evicts {

@@ -138,7 +138,11 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let (place, mut entry) = self.take_out(lookup);
-        let promise = self.promised.iter().position(|&hash| hash == lookup.hash).map(|at| self.promised.swap_remove(at));
+        let promise = self
+            .promised
+            .iter()
+            .position(|&hash| hash == lookup.hash)
+            .map(|at| self.promised.swap_remove(at));
         let own_quota = entry.ledger.gate.as_ref().and_then(|gate| gate.own_quota);
         let quota = lookup.plan.copied().or(own_quota).unwrap_or(self.default_quota);
         let mut no_room = None;
@@ -192,7 +196,9 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     fn put_back<Q>(
         &mut self,
         context: &Context<'_, R, impl BuildHasher>,
-        lookup: &Lookup<'_, Q>, access: Access, place: Place,
+        lookup: &Lookup<'_, Q>,
+        access: Access,
+        place: Place,
         mut entry: Special<R>,
     ) where
         Q: ToOwned<Owned: Into<K>> + ?Sized,

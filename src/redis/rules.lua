@@ -252,7 +252,7 @@ local function log()
   function rule.refund(s, granted, amount)
     rule.log_debt(s)
     local index = bisect(s, function(at) return at >= granted end)
-    if index > last(s) or s.at - granted >= s.quota.period then return end
+    if index > last(s) or (entry(s, index) - granted) * 1000 > s.quota.period or s.at - granted >= s.quota.period then return end
     local held = select(2, entry(s, index)) - select(2, entry(s, index - 1))
     local first, less = amount >= held and index + 1 or index, min(amount, held)
     if first > index then s.part = 0 end

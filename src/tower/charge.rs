@@ -34,6 +34,8 @@ pub struct Charge {
     pub(super) quota: Option<Quota>,
     pub(super) cost: u64,
     pub(super) status: Status,
+    /// Which of the layer's limits it is owed to.
+    pub(super) limit: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +111,7 @@ impl Charge {
     pub(super) fn new(address: u128, status: Status) -> Self {
         let subject =
             Subject { address: [(address >> 64) as u64, address as u64], text: SmallVec::new() };
-        Self { subject, quota: None, cost: 1, status }
+        Self { subject, quota: None, cost: 1, status, limit: 0 }
     }
 }
 

@@ -53,7 +53,7 @@ impl<F, B, E> RateLimitFuture<F, B, E> {
 impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for RateLimitFuture<F, B, E> {
     type Output = Outcome<B, E>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().stage.project() {
             StageProjection::Passed { future, notice } => {
@@ -66,7 +66,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for RateLimitFutur
 }
 
 /// The service's response, with the limit's headers.
-#[inline]
+#[inline(always)]
 pub(super) fn with_notice<B>(response: Response<B>, notice: &Notice) -> Response<RateLimitBody<B>> {
     // Moved before it is written to, since reading back fresh writes in bulk stalls the CPU.
     let mut response = response.map(Either::Left);

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::Entry};
 
 use super::{HttpLimit, policy::Standing};
 use crate::{
-    quota::SECOND,
+    quota::{Quota, SECOND},
     ratio::{Ratio, wide},
 };
 
@@ -39,7 +39,7 @@ pub struct Notice {
 }
 
 impl Notice {
-    #[inline]
+    #[inline(always)]
     pub fn new(style: RateLimitHeaders, limit: &HttpLimit, standing: &Standing) -> Self {
         use RateLimitHeaders::{Both, IetfDraft11, XRateLimit};
         let Standing { quota, remaining, .. } = *standing;
@@ -47,20 +47,11 @@ impl Notice {
             return Self::default();
         }
         let reset = whole_seconds(standing.reset_after).min(MAX_FIELD_INTEGER);
-        let ietf = || {
-            let (name, window) = (&limit.name, whole_seconds(quota.period()));
-            // The window is in whole seconds, so the count grows with it.
-            let count = Ratio::new(wide(quota.count, window * SECOND), quota.period).tokens();
-            let [count, remaining] = [count, remaining].map(|number| number.min(MAX_FIELD_INTEGER));
-            Box::new([
-                format!("\"{name}\";q={count};w={window}"),
-                format!("\"{name}\";r={remaining};t={reset}"),
-            ])
-        };
         Self {
             numbers: matches!(style, XRateLimit | Both)
                 .then(|| [limit.algorithm.capacity(quota), remaining, reset]),
-            ietf: matches!(style, IetfDraft11 | Both).then(ietf),
+            ietf: matches!(style, IetfDraft11 | Both)
+                .then(|| ietf_fields(&limit.name, quota, remaining, reset)),
         }
     }
 
@@ -81,16 +72,27 @@ impl Notice {
             headers.insert(const { HeaderName::from_static("x-ratelimit-limit") }, number(limit));
             headers.insert(const { HeaderName::from_static("x-ratelimit-reset") }, number(reset));
         }
-        for (name, text) in ["ratelimit-policy", "ratelimit"]
-            .into_iter()
-            .zip(self.ietf.iter().flat_map(|fields| &**fields))
-        {
-            // Names were checked when the layer was built.
-            if let Ok(value) = HeaderValue::from_str(text) {
-                headers.append(name, value);
-            }
+        if let Some(fields) = &self.ietf {
+            // Names were checked when the layer was built, so the values are valid.
+            let values = fields.iter().flat_map(|text| HeaderValue::from_str(text));
+            ["ratelimit-policy", "ratelimit"]
+                .into_iter()
+                .zip(values)
+                .for_each(|(name, value)| _ = headers.append(name, value));
         }
     }
+}
+
+#[inline(never)]
+fn ietf_fields(name: &str, quota: Quota, remaining: u64, reset: u64) -> Box<[String; 2]> {
+    // The window is in whole seconds, so the count grows with it.
+    let window = whole_seconds(quota.period());
+    let count = Ratio::new(wide(quota.count, window * SECOND), quota.period).tokens();
+    let [count, remaining] = [count, remaining].map(|number| number.min(MAX_FIELD_INTEGER));
+    Box::new([
+        format!("\"{name}\";q={count};w={window}"),
+        format!("\"{name}\";r={remaining};t={reset}"),
+    ])
 }
 
 /// Rounded up, so that a client who waits this long has waited enough.
@@ -100,7 +102,7 @@ pub fn whole_seconds(duration: Duration) -> u64 {
 }
 
 /// Most numbers are small, and those borrow from one table and allocate nothing.
-#[inline]
+#[inline(always)]
 pub fn number(value: u64) -> HeaderValue {
     static FOUR_DIGITS: LazyLock<String> =
         LazyLock::new(|| (0..10_000).map(|number| format!("{number:04}")).collect());

@@ -1,6 +1,6 @@
 //! From a request to a ruling, on limiters in memory or on Redis.
 
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, slice, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, StatusCode, request::Parts};
@@ -49,9 +49,6 @@ pub(super) struct Policy {
     pub limiters: Limiters,
 }
 
-/// The limits that apply to a request, by index, each with its charge.
-pub type Charges = [(usize, Charge)];
-
 pub enum Ruling {
     Exempt,
     Allowed(Standing),
@@ -70,32 +67,35 @@ pub struct Standing {
 
 impl Policy {
     /// Rules on a request. If that means waiting, it gives the charges for [`rule_later`](Self::rule_later).
-    #[inline]
-    pub fn rule_now(&self, request: &Parts) -> Result<Ruling, Vec<(usize, Charge)>> {
+    #[inline(always)]
+    pub fn rule_now(&self, request: &Parts) -> Result<Ruling, Vec<Charge>> {
         match &self.settings.limits[..] {
             // The usual case, kept clear of the cost of filling a list.
-            [only] => {
-                let charge = [(0, (only.charge)(request))];
-                self.rule_on(&charge[..usize::from(charge[0].1.status != Status::Exempt)])
-            }
-            limits => {
-                let mut charges = SmallVec::<[_; 3]>::new();
-                charges.extend(
-                    limits
-                        .iter()
-                        .map(|limit| (limit.charge)(request))
-                        .enumerate()
-                        .filter(|(_, charge)| charge.status != Status::Exempt),
-                );
-                self.rule_on(&charges)
-            }
+            [only] => match &(only.charge)(request) {
+                Charge { status: Status::Exempt, .. } => Ok(Ruling::Exempt),
+                charge => self.rule_on(slice::from_ref(charge)),
+            },
+            limits => self.rule_on_several(limits, request),
         }
     }
 
+    fn rule_on_several(
+        &self,
+        limits: &[HttpLimit],
+        request: &Parts,
+    ) -> Result<Ruling, Vec<Charge>> {
+        let mut charges = SmallVec::<[_; 3]>::new();
+        let all = limits
+            .iter()
+            .enumerate()
+            .map(|(index, limit)| Charge { limit: index, ..(limit.charge)(request) });
+        charges.extend(all.filter(|charge| charge.status != Status::Exempt));
+        self.rule_on(&charges)
+    }
+
     #[inline(always)]
-    fn rule_on(&self, charges: &Charges) -> Result<Ruling, Vec<(usize, Charge)>> {
-        match charges.iter().map(|(_, charge)| charge.status).find(|&status| status != Status::Due)
-        {
+    fn rule_on(&self, charges: &[Charge]) -> Result<Ruling, Vec<Charge>> {
+        match charges.iter().map(|charge| charge.status).find(|&status| status != Status::Due) {
             Some(Status::KeyTooLong) => {
                 return Ok(Ruling::Failed(
                     StatusCode::BAD_REQUEST,
@@ -127,7 +127,7 @@ impl Policy {
         }
     }
 
-    pub async fn rule_later(&self, charges: &Charges) -> Ruling {
+    pub async fn rule_later(&self, charges: &[Charge]) -> Ruling {
         let patience = if let Enforcement::Delay(most) = self.settings.enforcement {
             Some(most)
         } else {
@@ -152,12 +152,12 @@ impl Policy {
     fn take(
         &self,
         limiters: &[KeyedLimiter<Subject>],
-        charges: &Charges,
+        charges: &[Charge],
         manner: Manner,
     ) -> Result<Standing, Denied> {
         match charges {
             [only] => {
-                Ok(self.standing(only, &key(limiters, only).take_from_limit(only.1.cost, manner)?))
+                Ok(self.standing(only, &key(limiters, only).take_from_limit(only.cost, manner)?))
             }
             _ => self.take_jointly(limiters, charges, manner),
         }
@@ -166,7 +166,7 @@ impl Policy {
     fn take_jointly(
         &self,
         limiters: &[KeyedLimiter<Subject>],
-        charges: &Charges,
+        charges: &[Charge],
         manner: Manner,
     ) -> Result<Standing, Denied> {
         let keys: SmallVec<[_; 3]> = charges.iter().map(|charge| key(limiters, charge)).collect();
@@ -180,7 +180,7 @@ impl Policy {
     fn refusal(
         &self,
         limiters: &[KeyedLimiter<Subject>],
-        charges: &Charges,
+        charges: &[Charge],
         denied: Denied,
     ) -> Ruling {
         let charge = &charges[denied.index()];
@@ -193,13 +193,12 @@ impl Policy {
     async fn ask_redis(
         &self,
         limiters: &[RedisLimiter],
-        charges: &Charges,
+        charges: &[Charge],
         patience: Option<Duration>,
     ) -> Ruling {
-        let subjects: Vec<_> =
-            charges.iter().map(|(_, charge)| charge.subject.to_bytes()).collect();
+        let subjects: Vec<_> = charges.iter().map(|charge| charge.subject.to_bytes()).collect();
         let claims = charges.iter().zip(&subjects).map(|(charge, subject)| {
-            (limiters[charge.0].key(subject).with_quota(self.quota(charge)), charge.1.cost)
+            (limiters[charge.limit].key(subject).with_quota(self.quota(charge)), charge.cost)
         });
         let claims: Vec<_> = claims.collect();
         let outcome = match patience {
@@ -225,14 +224,14 @@ impl Policy {
     }
 
     #[inline]
-    fn quota(&self, (index, charge): &(usize, Charge)) -> Quota {
-        charge.quota.unwrap_or(self.settings.limits[*index].quota)
+    fn quota(&self, charge: &Charge) -> Quota {
+        charge.quota.unwrap_or(self.settings.limits[charge.limit].quota)
     }
 
-    #[inline]
-    fn standing(&self, charge: &(usize, Charge), state: &Granted) -> Standing {
+    #[inline(always)]
+    fn standing(&self, charge: &Charge, state: &Granted) -> Standing {
         Standing {
-            index: charge.0,
+            index: charge.limit,
             quota: self.quota(charge),
             remaining: state.remaining(),
             reset_after: state.reset_after(),
@@ -240,7 +239,7 @@ impl Policy {
         }
     }
 
-    fn tightest(&self, charges: &Charges, grants: &[Granted]) -> Option<Standing> {
+    fn tightest(&self, charges: &[Charge], grants: &[Granted]) -> Option<Standing> {
         charges.iter().zip(grants).fold(None, |tightest, (charge, granted)| {
             Some(self.standing(charge, granted).or_tighter(tightest))
         })
@@ -259,11 +258,8 @@ impl Standing {
 }
 
 #[inline]
-fn key<'a>(
-    limiters: &'a [KeyedLimiter<Subject>],
-    (index, charge): &'a (usize, Charge),
-) -> Key<'a, Subject> {
-    let key = limiters[*index].key(&charge.subject);
+fn key<'a>(limiters: &'a [KeyedLimiter<Subject>], charge: &'a Charge) -> Key<'a, Subject> {
+    let key = limiters[charge.limit].key(&charge.subject);
     match charge.quota {
         Some(quota) => key.with_quota(quota),
         None => key,
@@ -271,9 +267,6 @@ fn key<'a>(
 }
 
 #[inline]
-fn parts<'a>(keys: &'a [Key<'_, Subject>], charges: &Charges) -> SmallVec<[Part<'a>; 3]> {
-    keys.iter()
-        .zip(charges)
-        .map(|(key, (_, charge))| Part::new(key.as_limit(), charge.cost))
-        .collect()
+fn parts<'a>(keys: &'a [Key<'_, Subject>], charges: &[Charge]) -> SmallVec<[Part<'a>; 3]> {
+    keys.iter().zip(charges).map(|(key, charge)| Part::new(key.as_limit(), charge.cost)).collect()
 }

@@ -59,57 +59,59 @@ pub enum Decision<'a> {
 }
 
 impl Settings {
-    /// Tells the hook, and gives either the headers for the service's response or our own response.
-    #[inline]
-    #[allow(clippy::result_large_err, reason = "a refusal is as hot a path as a grant")]
-    pub(super) fn conclude(
-        &self,
-        request: &Parts,
-        ruling: &Ruling,
-    ) -> Result<Notice, Response<Bytes>> {
+    /// Tells the hook, and says whether the request goes on to the service.
+    #[inline(always)]
+    pub(super) fn lets_through(&self, request: &Parts, ruling: &Ruling) -> bool {
+        if let Some(hook) = &self.on_decision {
+            hook(request, &self.decision(ruling));
+        }
+        matches!(ruling, Ruling::Exempt | Ruling::Allowed(_))
+            || self.enforcement == Enforcement::DryRun
+    }
+
+    #[inline(always)]
+    pub(super) fn notice(&self, ruling: &Ruling) -> Notice {
+        match ruling {
+            Ruling::Allowed(standing) | Ruling::Refused(standing, _)
+                if self.enforcement != Enforcement::DryRun =>
+            {
+                Notice::new(self.headers, &self.limits[standing.index], standing)
+            }
+            _ => Notice::default(),
+        }
+    }
+
+    fn decision<'a>(&'a self, ruling: &'a Ruling) -> Decision<'a> {
         let name = |index: usize| &*self.limits[index].name;
-        let (decision, standing) = match ruling {
-            Ruling::Exempt => (Decision::Exempt, None),
-            Ruling::Allowed(at) => (
-                Decision::Allowed {
-                    limit: name(at.index),
-                    remaining: at.remaining,
-                    is_fallback: at.is_fallback,
-                },
-                Some(at),
-            ),
+        match ruling {
+            Ruling::Exempt => Decision::Exempt,
+            Ruling::Allowed(at) => Decision::Allowed {
+                limit: name(at.index),
+                remaining: at.remaining,
+                is_fallback: at.is_fallback,
+            },
             Ruling::Refused(at, denied) => {
-                (Decision::Refused { limit: name(at.index), denied: *denied }, Some(at))
+                Decision::Refused { limit: name(at.index), denied: *denied }
+            }
+            Ruling::Failed(status, message) => Decision::Failed { status: *status, message },
+        }
+    }
+
+    /// The response to a request that is not let through.
+    pub(super) fn refusal(&self, request: &Parts, ruling: &Ruling) -> Response<Bytes> {
+        let denied = if let Ruling::Refused(_, denied) = ruling { Some(*denied) } else { None };
+        let wait = denied.and_then(|denied| denied.retry_after());
+        let (status, message) = match ruling {
+            // The cause may name hosts and keys, so only the hook hears it.
+            Ruling::Failed(status @ StatusCode::SERVICE_UNAVAILABLE, _) => {
+                (*status, "the rate limiter is unavailable".into())
             }
             Ruling::Failed(status, message) => {
-                (Decision::Failed { status: *status, message }, None)
+                (*status, Bytes::copy_from_slice(message.as_bytes()))
             }
-        };
-        if let Some(hook) = &self.on_decision {
-            hook(request, &decision);
-        }
-        if self.enforcement == Enforcement::DryRun {
-            return Ok(Notice::default());
-        }
-        let notice = standing
-            .map(|standing| Notice::new(self.headers, &self.limits[standing.index], standing))
-            .unwrap_or_default();
-        let (status, message, denied) = match decision {
-            Decision::Exempt | Decision::Allowed { .. } => return Ok(notice),
-            Decision::Refused { denied, .. } if denied.retry_after().is_some() => {
-                (StatusCode::TOO_MANY_REQUESTS, "too many requests".into(), Some(denied))
-            }
-            Decision::Refused { denied, .. } => (
-                StatusCode::TOO_MANY_REQUESTS,
-                "this request can never fit the rate limit".into(),
-                Some(denied),
-            ),
-            // The cause may name hosts and keys, so only the hook hears it.
-            Decision::Failed { status: status @ StatusCode::SERVICE_UNAVAILABLE, .. } => {
-                (status, "the rate limiter is unavailable".into(), None)
-            }
-            Decision::Failed { status, message } => {
-                (status, Bytes::copy_from_slice(message.as_bytes()), None)
+            _ if wait.is_some() => (StatusCode::TOO_MANY_REQUESTS, "too many requests".into()),
+            _ => {
+                (StatusCode::TOO_MANY_REQUESTS, "this request can never fit the rate limit".into())
             }
         };
         let is_grpc = request
@@ -120,14 +122,14 @@ impl Settings {
             Some(content_type) => grpc(content_type, status, message, denied),
             None => plain(status, message),
         };
-        if let Some(wait) = denied.and_then(|denied| denied.retry_after()) {
+        if let Some(wait) = wait {
             response.headers_mut().insert(RETRY_AFTER, number(whole_seconds(wait).max(1)));
         }
-        notice.write(response.headers_mut());
+        self.notice(ruling).write(response.headers_mut());
         if let (Some(edit), None) = (&self.on_refusal, is_grpc) {
-            edit(&decision, &mut response);
+            edit(&self.decision(ruling), &mut response);
         }
-        Err(response)
+        response
     }
 }
 

@@ -38,16 +38,15 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (parts, body) = request.into_parts();
+        let settings = &self.policy.settings;
         let charges = match self.policy.rule_now(&parts) {
-            Ok(ruling) => {
-                return match self.policy.settings.conclude(&parts, &ruling) {
-                    Ok(notice) => RateLimitFuture::passed(
-                        self.inner.call(Request::from_parts(parts, body)),
-                        notice,
-                    ),
-                    Err(response) => RateLimitFuture::refused(response),
-                };
+            Ok(ruling) if settings.lets_through(&parts, &ruling) => {
+                return RateLimitFuture::passed(
+                    self.inner.call(Request::from_parts(parts, body)),
+                    settings.notice(&ruling),
+                );
             }
+            Ok(ruling) => return RateLimitFuture::refused(settings.refusal(&parts, &ruling)),
             Err(charges) => charges,
         };
         // Readiness can hold a permit, which a waiting request must not keep from others. So the
@@ -56,10 +55,10 @@ where
         let (mut inner, policy) = (self.inner.clone(), Arc::clone(&self.policy));
         RateLimitFuture::later(async move {
             let ruling = policy.rule_later(&charges).await;
-            let notice = match policy.settings.conclude(&parts, &ruling) {
-                Ok(notice) => notice,
-                Err(response) => return Ok(own(response)),
-            };
+            if !policy.settings.lets_through(&parts, &ruling) {
+                return Ok(own(policy.settings.refusal(&parts, &ruling)));
+            }
+            let notice = policy.settings.notice(&ruling);
             poll_fn(|cx| inner.poll_ready(cx)).await?;
             Ok(with_notice(inner.call(Request::from_parts(parts, body)).await?, &notice))
         })

@@ -66,6 +66,16 @@ fn debt_on_a_window_is_repaid_at_the_count_each_window() {
 }
 
 #[test]
+fn a_log_forgets_a_grant_that_is_refunded_whole() {
+    each(&[Algorithm::SlidingLog], quota("10/10s"), |log, clock| {
+        log.try_acquire(4).unwrap();
+        clock.advance(secs(1));
+        log.settle(log.try_acquire(3).unwrap(), 0);
+        assert_eq!(log.peek(0).unwrap().reset_after(), secs(9));
+    });
+}
+
+#[test]
 fn takes_as_many_as_are_there() {
     each(&COUNTING, quota("10/s"), |limiter, _| {
         let taken = [0, 4, 100].map(|most| limiter.try_acquire_up_to(most).unwrap().cost());
@@ -199,8 +209,24 @@ fn a_log_keeps_its_newest_grants_and_their_times() {
 }
 
 #[test]
+fn a_log_refunds_only_what_is_left_of_a_grant() {
+    each(&[Algorithm::SlidingLog], quota("10/10s"), |log, clock| {
+        let grants = [4, 3, 3].map(|cost| {
+            clock.advance(secs(1));
+            log.try_acquire(cost).unwrap()
+        });
+        let [first, second, _] = grants;
+        log.settle(second, 0);
+        assert_eq!((log.available(), wait_for(&log, 8)), (3, Some(secs(10))));
+        log.set_quota(quota("3/10s"));
+        log.settle(first, 1);
+        assert_eq!((log.available(), log.peek(0).unwrap().reset_after()), (0, secs(10)));
+    });
+}
+
+#[test]
 fn a_sliding_window_keeps_fading_after_a_change_of_count() {
-    for (count, at_once, later) in [(40, 28, 33), (12, 0, 5), (6, 0, 2)] {
+    for (count, at_once, later) in [(40, 28, 33), (12, 0, 5), (13, 1, 6), (6, 0, 2)] {
         each(&[Algorithm::SlidingWindow], quota("20/s"), |limiter, clock| {
             drain(&limiter);
             clock.set(ms(1500));
@@ -211,6 +237,17 @@ fn a_sliding_window_keeps_fading_after_a_change_of_count() {
             assert_eq!(limiter.available(), later);
         });
     }
+}
+
+#[test]
+fn a_sliding_window_that_still_fits_keeps_its_previous_count() {
+    each(&[Algorithm::SlidingWindow], quota("20/s"), |limiter, clock| {
+        limiter.try_acquire(19).unwrap();
+        clock.set(ms(1900));
+        let until_idle = limiter.peek(0).unwrap().reset_after();
+        limiter.set_quota(quota("1/s"));
+        assert_eq!(limiter.peek(0).unwrap().reset_after(), until_idle);
+    });
 }
 
 #[test]

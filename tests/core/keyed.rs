@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     hash::{BuildHasherDefault, Hash, Hasher},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
@@ -62,7 +63,8 @@ fn keys_are_found_by_their_borrowed_form() {
     let boxed = KeyedLimiter::<Box<str>>::new(quota("1/day"));
     assert_eq!(["a", "a", "A"].map(|key| boxed.try_acquire(key, 1).is_ok()), [true, false, true]);
     assert_eq!(format!("{boxed:?}"), "KeyedLimiter { quota: Quota(1/day), len: 2, .. }");
-    assert!(!format!("{:?}", boxed.key("secret")).contains("secret"));
+    assert_eq!(format!("{:?}", boxed.key("secret")), "Key { quota: None, .. }");
+    assert_eq!(format!("{:?}", builder("1/s").0), "KeyedBuilder { quota: Quota(1/s), .. }");
 }
 
 #[test]
@@ -126,6 +128,13 @@ fn a_key_refills_under_the_quota_of_its_last_charge() {
         clock.advance(NS);
         assert!(fast.try_acquire(1).unwrap().reset_after() <= ms(2));
     }
+}
+
+#[test]
+fn one_plan_follows_another_with_a_different_period() {
+    let (limiter, _) = limiter("10/s");
+    limiter.try_acquire_with(&1, 40, quota("100/s")).unwrap();
+    assert_eq!(limiter.try_acquire_with(&1, 1, quota("200/h")).unwrap().remaining(), 159);
 }
 
 #[test]
@@ -262,6 +271,98 @@ fn at_the_cap_the_key_that_owes_least_goes() {
         limiter.try_acquire(&8, 1).unwrap();
         assert_eq!((limiter.key(&least).available(), limiter.evicted()), (100, 1));
     }
+}
+
+/// Counts how often keys are hashed or copied.
+#[derive(PartialEq, Eq)]
+struct Counted(u64);
+
+thread_local!(static WORK: Cell<u64> = const { Cell::new(0) });
+
+impl Hash for Counted {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        WORK.set(WORK.get() + 1);
+        self.0.hash(state);
+    }
+}
+
+impl Clone for Counted {
+    fn clone(&self) -> Self {
+        WORK.set(WORK.get() + 1);
+        Self(self.0)
+    }
+}
+
+#[test]
+fn a_known_key_is_hashed_once_and_never_copied() {
+    let clock = ManualClock::new();
+    let limiter =
+        KeyedLimiter::<Counted>::builder(quota("100/s")).clock(clock.clone()).max_keys(10).build();
+    let call = |key| {
+        Joint::new([(&limiter.key(&Counted(key)), 1), (&limiter.key(&Counted(9)), 1)])
+            .try_acquire()
+            .unwrap()
+    };
+    call(1);
+    // Idle, but not for long enough to be swept.
+    clock.advance(ms(100));
+    WORK.set(0);
+    call(1);
+    assert_eq!(WORK.get(), 2);
+}
+
+#[test]
+fn no_call_rehashes_more_than_one_shard() {
+    let limiter = KeyedLimiter::<Counted>::builder(quota("1/h")).clock(ManualClock::new()).build();
+    for key in 0..8_000 {
+        WORK.set(0);
+        limiter.try_acquire(&Counted(key), 1).unwrap();
+        assert!(WORK.get() < 250, "{} keys were hashed", WORK.get());
+    }
+}
+
+#[test]
+fn a_table_that_shrinks_keeps_room_to_double() {
+    let clock = ManualClock::new();
+    let limiter = KeyedLimiter::<Counted>::builder(quota("1/h burst 9"))
+        .clock(clock.clone())
+        .max_keys(400)
+        .build();
+    (0..300).for_each(|key| {
+        _ = limiter.try_acquire(&Counted(key), if key < 50 { 9 } else { 1 }).unwrap()
+    });
+    clock.advance(secs(7_200));
+    (0..10).for_each(|_| _ = limiter.try_acquire(&Counted(0), 0));
+    assert_eq!(limiter.len(), 50);
+    WORK.set(0);
+    (300..350).for_each(|key| _ = limiter.try_acquire(&Counted(key), 1).unwrap());
+    assert_eq!(WORK.get(), 100);
+}
+
+#[test]
+fn the_search_for_a_key_to_drop_is_short_while_a_cheap_one_is_at_hand() {
+    // Each case: what residents have used, what the newcomer takes, and whether the search goes on.
+    for (used, newcomer, is_thorough) in [(50, 1, false), (51, 1, true), (90, 90, false)] {
+        let found_the_least = (0..20).filter(|&least| {
+            let limiter = builder("100/h").0.max_keys(100).build();
+            (0..100).for_each(|key| {
+                _ = limiter.try_acquire(&key, if key == least { 2 } else { used }).unwrap()
+            });
+            limiter.try_acquire(&100, newcomer).unwrap();
+            limiter.key(&least).available() == 100
+        });
+        assert_eq!(found_the_least.count() == 20, is_thorough, "{used} used, and {newcomer} taken");
+    }
+}
+
+#[test]
+fn a_joint_needs_room_for_each_new_key_only_once() {
+    let limiter = builder("2/s").0.max_keys(2).refuse_when_full().build();
+    let (a, b) = (limiter.key(&1), limiter.key(&2));
+    let granted = Joint::new([(&a, 1), (&b, 1), (&TokenBucket::new(Quota::UNLIMITED), 1)])
+        .try_acquire()
+        .unwrap();
+    assert_eq!((granted[0].remaining(), granted[1].remaining(), limiter.len()), (1, 1, 2));
 }
 
 #[test]

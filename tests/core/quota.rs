@@ -118,6 +118,7 @@ fn splits_exactly() {
     assert_eq!(split("100/s", 8), Ok((25, secs(2), 12)));
     assert_eq!(split("100/s burst 3", 4), Ok((25, secs(1), 1)));
     assert_eq!(split("100/s burst 0", 4), Ok((25, secs(1), 0)));
+    assert_eq!(split("1000000000000000/s", 10), Ok((MAX / 10, secs(1), MAX / 10)));
     assert_eq!(split("0/s", 4), Ok((0, secs(1), 0)));
     assert_eq!(Quota::UNLIMITED.split(4), Ok(Quota::UNLIMITED));
     assert!(split("1/s", 0).unwrap_err().to_string().contains("zero nodes"));

@@ -95,6 +95,23 @@ fn a_crowded_log_errs_late_by_a_thousandth_at_most() {
 }
 
 #[test]
+fn a_merged_grant_is_refunded_while_it_counts() {
+    each(&[Algorithm::SlidingLog], quota("10_000/s"), |log, clock| {
+        let mut grants: Vec<_> = (0..4_106)
+            .map(|index| {
+                (clock.set(Duration::from_micros(index * 100)), log.try_acquire(1).unwrap()).1
+            })
+            .collect();
+        // The last eleven share an entry, which is dated 1 ms after the first of them.
+        log.settle(grants.remove(4_095), 0);
+        assert_eq!(log.available(), 5_895);
+        clock.advance(secs(1) - Duration::from_micros(900));
+        log.settle(grants.remove(4_095), 0);
+        assert_eq!(log.available(), 9_990);
+    });
+}
+
+#[test]
 fn warm_up_cools_while_idle() {
     each(&[WARM_UP], quota("2/s"), |limiter, clock| {
         // Eight tokens use the whole store: four seconds at the rate, and two of surcharge.
