@@ -45,7 +45,12 @@ impl Source {
 
     fn parse(&self, text: &Result<String, String>) -> Result<Limits, String> {
         let parse = || -> Result<Limits, Box<dyn Error>> {
-            let file: File = toml::from_str(text.as_deref().map_err(String::clone)?)?;
+            let text = text.as_deref().map_err(String::clone)?;
+            // More likely a failed save than a wish to drop every plan and the cap.
+            if self.path.is_some() && text.trim().is_empty() {
+                return Err("the file is empty; for no settings, leave a comment in it".into());
+            }
+            let file: File = toml::from_str(text)?;
             let anonymous = file.anonymous.unwrap_or(self.anonymous);
             file.plans
                 .values()

@@ -96,16 +96,16 @@ impl<B: Bucket> Front<B> for AtomicBucket {
         self.word.load(Relaxed) < CLOSED
     }
 
-    fn close(&self, quota: &Quota, state: &mut FullAt) -> u64 {
+    fn close(&self, quota: &Quota, state: &mut FullAt) -> Option<u64> {
         let word = self.word.swap(CLOSED, AcqRel);
         if word == CLOSED || word & FullAt::MAX == { state.0 } {
-            return 0;
+            return None;
         }
         *state = FullAt(word & FullAt::MAX);
         // A grant left no more than the burst in use, which dates it. Without that, a clock that has
         // since stepped back would look like debt to a change of quota.
         let earliest = state.0.saturating_sub(wide(quota.burst, quota.period));
-        saturate(earliest.checked_div(quota.count.into()).unwrap_or(0))
+        Some(saturate(earliest.checked_div(quota.count.into()).unwrap_or(0)))
     }
 
     fn open(&self, quota: &Quota, state: &FullAt) {

@@ -43,8 +43,8 @@ pub trait Front<R: Rule>: Default + Send + Sync {
         issuer: u64,
     ) -> Option<Verdict>;
     fn is_open(&self) -> bool;
-    /// Brings `state` up to date, and returns a time that the clock is known to have reached.
-    fn close(&self, quota: &Quota, state: &mut R::State) -> u64;
+    /// Brings `state` up to date. If it has been charged meanwhile, returns the earliest that can have been.
+    fn close(&self, quota: &Quota, state: &mut R::State) -> Option<u64>;
     fn open(&self, quota: &Quota, state: &R::State);
 }
 
@@ -59,8 +59,8 @@ impl<R: Rule> Front<R> for () {
         false
     }
 
-    fn close(&self, _: &Quota, _: &mut R::State) -> u64 {
-        0
+    fn close(&self, _: &Quota, _: &mut R::State) -> Option<u64> {
+        None
     }
 
     fn open(&self, _: &Quota, _: &R::State) {}
@@ -109,17 +109,12 @@ impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
     /// `None` unless the algorithm alone decides.
     #[inline(always)]
     fn take_locked(&self, cost: u64, manner: Manner) -> Option<Verdict> {
-        match &mut self.core.lock().ledger {
-            Ledger { quota, state, gate: None } if !quota.is_unlimited() => Some(manner.decide(
-                &self.rule,
-                quota,
-                state,
-                self.clock.now_nanos(),
-                cost,
-                self.issuer,
-            )),
-            _ => None,
+        let Core { ledger: Ledger { quota, state, gate }, moment } = &mut *self.core.lock();
+        moment.update(self.clock.now_nanos());
+        if gate.is_some() || quota.is_unlimited() || moment.lag > 0 {
+            return None;
         }
+        Some(manner.decide(&self.rule, quota, state, moment.now, cost, self.issuer))
     }
 
     #[cold]
@@ -173,7 +168,7 @@ impl<R: Rule, C: Clock, F: Front<R>> Limit for Direct<R, C, F> {
         let mut core = self.core.lock();
         let Core { ledger, moment } = &mut *core;
         if ledger.gate.is_none() {
-            moment.now = moment.now.max(self.front.close(&ledger.quota, &mut ledger.state));
+            moment.now = self.front.close(&ledger.quota, &mut ledger.state).unwrap_or(moment.now);
         }
         moment.update(self.clock.now_nanos());
         MutexGuard::map(core, |core| core as &mut dyn Any)

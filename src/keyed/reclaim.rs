@@ -46,7 +46,7 @@ impl Owed {
     }
 }
 
-/// Both tables are walked as one run of buckets, the plain table first.
+/// The buckets of both tables are numbered as one run, the plain table's first.
 impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     fn buckets(&self) -> usize {
         self.plain.num_buckets() + self.special.num_buckets()
@@ -136,13 +136,19 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         context: &Context<'_, R, impl BuildHasher>,
         newcomer: Owed,
     ) -> Result<(usize, Owed), Ratio> {
-        let (buckets, evicts) = (self.buckets(), context.census.evicts);
+        let (sizes, evicts) =
+            ([self.plain.num_buckets(), self.special.num_buckets()], context.census.evicts);
         let (mut least, mut samples) = (None::<(usize, Owed)>, 0);
-        for _ in 0..buckets {
-            self.hand = if self.hand + 1 < buckets { self.hand + 1 } else { 0 };
-            let Some(owed) = self.owed(context, self.hand) else { continue };
-            let (bucket, owed) = *least
-                .insert(least.filter(|&(_, least)| least <= owed).unwrap_or((self.hand, owed)));
+        // The tables take turns, since one may hold all the throttled keys and the other a flood.
+        let turns = (0..sizes[0].max(sizes[1]))
+            .flat_map(|turn| (0..2).filter(move |&table| turn < sizes[table]));
+        for table in turns {
+            // Sizes are powers of two.
+            self.hands[table] = (self.hands[table] + 1) & (sizes[table] - 1);
+            let sample = table * sizes[0] + self.hands[table];
+            let Some(owed) = self.owed(context, sample) else { continue };
+            let (bucket, owed) =
+                *least.insert(least.filter(|&(_, least)| least <= owed).unwrap_or((sample, owed)));
             samples += 1;
             let is_cheap = evicts
                 && samples >= FEWEST_SAMPLES

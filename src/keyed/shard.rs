@@ -37,8 +37,8 @@ pub struct Shard<K, R: Rule> {
     pub permits: usize,
     /// The hashes of the other keys of the lock holder's request, which must keep their room.
     pub promised: SmallVec<[u64; 2]>,
-    /// Where the next search for a key to drop begins.
-    pub hand: usize,
+    /// Where, in each table, the last search for a key to drop ended.
+    pub hands: [usize; 2],
 }
 
 pub struct Special<R: Rule> {
@@ -62,6 +62,14 @@ pub struct Lookup<'a, Q: ?Sized> {
     pub issuer: u64,
 }
 
+impl<Q: Eq + ?Sized> Lookup<'_, Q> {
+    /// Recognises the key's entry in either table.
+    #[inline(always)]
+    fn is<K: Borrow<Q>, V>(&self) -> impl Fn(&(K, V)) -> bool {
+        |(key, _)| key.borrow() == self.key
+    }
+}
+
 impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     pub fn new(default_quota: Quota) -> Self {
         let (plain, special) = (HashTable::new(), HashTable::new());
@@ -72,7 +80,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
             moment: Moment::default(),
             permits: 0,
             promised: SmallVec::new(),
-            hand: 0,
+            hands: [0; 2],
         }
     }
 
@@ -83,8 +91,8 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     /// Ends a turn with the lock.
     pub fn finish(&mut self, census: &Census) {
         self.promised.clear();
-        if self.permits > self.len() {
-            census.return_permits(self.permits - self.len());
+        if let spare @ 1.. = self.permits - self.len() {
+            census.return_permits(spare);
             self.permits = self.len();
         }
     }
@@ -104,22 +112,19 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     {
         let Moment { now, lag: 0 } = self.moment else { return None };
         let (quota, state) = match lookup.plan {
-            None => (
-                &self.default_quota,
-                &mut self.plain.find_mut(lookup.hash, |(key, _)| key.borrow() == lookup.key)?.1,
-            ),
-            Some(plan) => match &mut self
-                .special
-                .find_mut(lookup.hash, |(key, _)| key.borrow() == lookup.key)?
-                .1
-            {
-                Special { ledger: Ledger { quota, state, gate: None }, has_plan: true }
-                    if quota == plan && !plan.is_unlimited() =>
+            None => (&self.default_quota, &mut self.plain.find_mut(lookup.hash, lookup.is())?.1),
+            Some(plan) => {
+                let Special { ledger, has_plan } =
+                    &mut self.special.find_mut(lookup.hash, lookup.is())?.1;
+                if !*has_plan
+                    || ledger.gate.is_some()
+                    || ledger.quota != *plan
+                    || plan.is_unlimited()
                 {
-                    (plan, state)
+                    return None;
                 }
-                _ => return None,
-            },
+                (plan, &mut ledger.state)
+            }
         };
         Some(manner.decide(rule, quota, state, now, cost, lookup.issuer))
     }
@@ -138,18 +143,15 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let (place, mut entry) = self.take_out(lookup);
-        let promise = self
-            .promised
-            .iter()
-            .position(|&hash| hash == lookup.hash)
-            .map(|at| self.promised.swap_remove(at));
+        let was_promised = self.promised.contains(&lookup.hash);
+        self.promised.retain(|hash| *hash != lookup.hash);
         let own_quota = entry.ledger.gate.as_ref().and_then(|gate| gate.own_quota);
         let quota = lookup.plan.copied().or(own_quota).unwrap_or(self.default_quota);
         let mut no_room = None;
         if place == Place::Absent {
             entry.ledger.quota = quota;
             if !quota.is_unlimited() {
-                no_room = self.room_for(context, access, promise.is_some()).err();
+                no_room = self.room_for(context, access, was_promised).err();
             }
         }
 
@@ -179,14 +181,11 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         K: Borrow<Q>,
     {
         let mut entry = Special { ledger: Ledger::new(self.default_quota), has_plan: false };
-        if let Ok(found) = self.plain.find_entry(lookup.hash, |(key, _)| key.borrow() == lookup.key)
-        {
+        if let Ok(found) = self.plain.find_entry(lookup.hash, lookup.is()) {
             let place = Place::Plain(found.bucket_index());
             mem::swap(&mut entry.ledger.state, &mut found.into_mut().1);
             (place, entry)
-        } else if let Ok(found) =
-            self.special.find_entry(lookup.hash, |(key, _)| key.borrow() == lookup.key)
-        {
+        } else if let Ok(found) = self.special.find_entry(lookup.hash, lookup.is()) {
             (Place::Special(found.bucket_index()), mem::replace(&mut found.into_mut().1, entry))
         } else {
             (Place::Absent, entry)

@@ -97,6 +97,17 @@ fn a_clock_that_steps_back_creates_nothing() {
 }
 
 #[test]
+fn every_verb_sees_the_same_time_after_a_step_back() {
+    each(&ALL, quota("5/s"), |limiter, clock| {
+        clock.set(secs(100));
+        limiter.reset();
+        clock.set(secs(1));
+        drain(&limiter);
+        assert!(limiter.try_acquire_up_to(5).is_err());
+    });
+}
+
+#[test]
 fn the_largest_quota_is_exact_after_a_century() {
     let most = 1_000_000_000_000_000;
     for period in [NS, secs(1), YEAR * 10] {

@@ -260,6 +260,21 @@ fn a_flood_of_one_off_keys_frees_no_throttled_one() {
 }
 
 #[test]
+fn a_flood_frees_no_throttled_key_of_another_plan() {
+    let (plan, keys) = (quota("6/h"), Vec::from_iter(0..2_000));
+    for flood_has_plan in [false, true] {
+        let limiter = builder("5/h").0.max_keys(400).build();
+        let on = |key, has_plan| {
+            if has_plan { limiter.key(key).with_quota(plan) } else { limiter.key(key) }
+        };
+        let (throttled, flood) = keys.split_at(300);
+        throttled.iter().for_each(|key| _ = drain(&on(key, !flood_has_plan)));
+        flood.iter().for_each(|key| _ = on(key, flood_has_plan).try_acquire(1).unwrap());
+        assert!(throttled.iter().all(|key| on(key, !flood_has_plan).available() == 0));
+    }
+}
+
+#[test]
 fn at_the_cap_the_key_that_owes_least_goes() {
     for least in 0..8 {
         let limiter = builder("100/h").0.max_keys(8).build();

@@ -54,4 +54,8 @@ async fn it_reloads_its_limits_keeps_usage_and_survives_a_bad_file() {
             && log.any(|line| line.contains("comma"))
     );
     assert_eq!(remaining("x-api-key", "known").await, "7");
+
+    std::fs::write(file.path(), "").unwrap();
+    assert!(log.any(|line| line.contains("the file is empty")));
+    assert_eq!(remaining("x-api-key", "known").await, "6");
 }
