@@ -28,7 +28,7 @@ struct Options {
 }
 
 async fn count_admitted(options: &Options) -> Result<u64, RedisLimitError> {
-    let store = RedisStore::open(options.redis.as_str())?;
+    let store = RedisStore::open(&options.redis)?;
     let limiter = RedisLimiter::new(&store, "shared_limit", options.quota)?;
     let mut admitted = 0;
     for _ in 0..options.attempts {

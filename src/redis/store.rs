@@ -3,7 +3,7 @@
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use redis::{Client, IntoConnectionInfo, aio::ConnectionLike, cluster_async::ClusterConnection};
+use redis::{Client, aio::ConnectionLike, cluster_async::ClusterConnection};
 
 use super::{
     batcher::Batcher,
@@ -75,8 +75,8 @@ impl RedisStore {
     /// # Errors
     ///
     /// If the URL cannot be read.
-    pub fn open(url: impl IntoConnectionInfo) -> Result<Self, RedisLimitError> {
-        match Client::open(url) {
+    pub fn open(url: impl AsRef<str>) -> Result<Self, RedisLimitError> {
+        match Client::open(url.as_ref()) {
             Ok(client) => Ok(Self::on(Box::new(Lazy::new(client)), false)),
             Err(error) => invalid(format!(
                 "the Redis URL cannot be used ({error}); write it like `redis://127.0.0.1:6379`"
