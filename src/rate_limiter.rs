@@ -14,9 +14,11 @@ use crate::{
 
 /// Seals [`RateLimiter`]: it is public only so that it can be a supertrait.
 pub trait AsLimit: Send + Sync {
+    #[doc(hidden)]
     fn as_limit(&self) -> &dyn Limit;
 
     /// Implemented without `dyn`, so that the common call is inlined.
+    #[doc(hidden)]
     fn take_from_limit(&self, cost: u64, manner: Manner) -> Result<Granted, Denied>;
 }
 

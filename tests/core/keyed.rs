@@ -138,6 +138,29 @@ fn one_plan_follows_another_with_a_different_period() {
 }
 
 #[test]
+fn a_pause_holds_a_key_on_a_plan() {
+    let (limiter, _) = limiter("10/s");
+    limiter.try_acquire_with(&1, 1, quota("100/s")).unwrap();
+    limiter.key(&1).pause(secs(1));
+    assert_eq!(
+        limiter.try_acquire_with(&1, 1, quota("100/s")).unwrap_err().reason(),
+        Reason::Paused
+    );
+}
+
+#[test]
+fn a_plan_that_equals_the_default_is_still_a_plan() {
+    let ((limiter, clock), plan) = (limiter("10/day"), quota("10/day"));
+    limiter.try_acquire(&1, 7).unwrap();
+    limiter.key(&1).pause(NS);
+    clock.advance(secs(2));
+    keep_calling(&limiter);
+    limiter.try_acquire_with(&1, 1, plan).unwrap();
+    limiter.set_quota(quota("1/day"));
+    assert_eq!(limiter.key(&1).with_quota(plan).available(), 2);
+}
+
+#[test]
 fn debt_is_recorded_under_the_grants_plan() {
     let (limiter, _) = limiter("10/s");
     limiter.key(&1).settle(limiter.try_acquire_with(&1, 50, quota("100/s")).unwrap(), 60);
@@ -378,6 +401,15 @@ fn a_joint_needs_room_for_each_new_key_only_once() {
         .try_acquire()
         .unwrap();
     assert_eq!((granted[0].remaining(), granted[1].remaining(), limiter.len()), (1, 1, 2));
+}
+
+#[test]
+fn a_joint_at_the_cap_evicts_for_each_new_key() {
+    let limiter = builder("5/h").0.max_keys(2).build();
+    (0..2).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
+    let (a, b) = (limiter.key(&8), limiter.key(&9));
+    Joint::new([(&a, 5), (&b, 5)]).try_acquire().unwrap();
+    assert_eq!((a.available(), b.available(), limiter.evicted()), (0, 0, 2));
 }
 
 #[test]

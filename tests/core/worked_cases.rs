@@ -95,6 +95,18 @@ fn a_crowded_log_errs_late_by_a_thousandth_at_most() {
 }
 
 #[test]
+fn a_refunded_grant_frees_its_place_in_an_exact_log() {
+    each(&[Algorithm::SlidingLog], quota("4096/s"), |log, clock| {
+        let take_at =
+            |micros| (clock.set(Duration::from_micros(micros)), log.try_acquire(1).unwrap()).1;
+        let mut grants: Vec<_> = (0..4096).map(take_at).collect();
+        log.settle(grants.remove(7), 0);
+        take_at(4096);
+        assert_eq!(wait_for(&log, 4095), Some(secs(1) - Duration::from_micros(1)));
+    });
+}
+
+#[test]
 fn a_merged_grant_is_refunded_while_it_counts() {
     each(&[Algorithm::SlidingLog], quota("10_000/s"), |log, clock| {
         let mut grants: Vec<_> = (0..4_106)

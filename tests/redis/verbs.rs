@@ -107,9 +107,10 @@ async fn a_joint_is_all_or_nothing() {
 async fn waiters_in_one_process_pass_in_order_and_hopeless_ones_fail_at_once() {
     let server = Server::running();
     let (paced, start) = (limiter(&store(&server), "n", "50/s burst 2"), Instant::now());
-    paced.try_acquire("k", 2).await.unwrap();
+    // The debt gives all of them time to line up before any can pass.
+    paced.key("k").settle(paced.try_acquire("k", 2).await.unwrap(), 27).await.unwrap();
     let wait = async |index: u64| {
-        tokio::time::sleep(ms(index * 3)).await;
+        tokio::time::sleep(ms(index * 20)).await;
         paced
             .key("k")
             .acquire_timeout(2 - index % 2, secs(20))
@@ -118,7 +119,7 @@ async fn waiters_in_one_process_pass_in_order_and_hopeless_ones_fail_at_once() {
             .unwrap()
     };
     let done = join_all((0..6).map(wait)).await;
-    assert!(done.is_sorted() && done[5] >= ms(179), "{done:?}");
+    assert!(done.is_sorted() && done[5] >= ms(679), "{done:?}");
 
     let slow = paced.key("slow").with_quota(quota("1/day"));
     slow.try_acquire(1).await.unwrap();
