@@ -1,41 +1,63 @@
 //! The count of keys across all shards, and its cap.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 
 use portable_atomic::AtomicU64;
 
 /// A shard needs a *permit* for each key that it stores, so the total never passes the cap.
+///
+/// Half of the permits are dealt out evenly for good, and the rest are a pool. If all were pooled, a
+/// shard whose keys come and go would lose them one by one, until it could serve no newcomer.
 #[derive(Debug)]
 #[repr(align(128))]
 pub struct Census {
     permits: AtomicUsize,
+    /// What is left of the pool.
+    pooled: AtomicUsize,
+    own_per_shard: usize,
     evicted: AtomicU64,
-    max_keys: usize,
     /// Whether a live key may be dropped to make room.
     pub evicts: bool,
 }
 
 impl Census {
-    pub fn new(max_keys: usize, evicts: bool) -> Self {
-        Self { permits: 0.into(), evicted: 0.into(), max_keys, evicts }
+    pub fn new(max_keys: usize, shards: usize, evicts: bool) -> Self {
+        let own_per_shard = max_keys / shards / 2;
+        let pooled = (max_keys - own_per_shard * shards).into();
+        Self { permits: 0.into(), pooled, own_per_shard, evicted: 0.into(), evicts }
     }
 
     pub fn len(&self) -> usize {
         self.permits.load(Relaxed)
     }
 
-    pub fn try_take_permit(&self) -> bool {
-        self.permits
-            .fetch_update(Relaxed, Relaxed, |taken| (taken < self.max_keys).then(|| taken + 1))
-            .is_ok()
+    /// Whether a shard that holds `held` permits could take another.
+    pub fn has_room(&self, held: usize) -> bool {
+        held < self.own_per_shard || self.pooled.load(Relaxed) > 0
     }
 
-    pub fn has_room(&self) -> bool {
-        self.len() < self.max_keys
+    pub fn try_take_permit(&self, held: &mut usize) -> bool {
+        let from_pool =
+            || self.pooled.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1)).is_ok();
+        let is_taken = *held < self.own_per_shard || from_pool();
+        if is_taken {
+            self.permits.fetch_add(1, Relaxed);
+            *held += 1;
+        }
+        is_taken
     }
 
-    pub fn return_permits(&self, count: usize) {
-        self.permits.fetch_sub(count, Relaxed);
+    /// Takes back all but `needed` of a shard's permits.
+    pub fn return_spare_permits(&self, held: &mut usize, needed: usize) {
+        if let spare @ 1.. = *held - needed {
+            // Counted down before another shard can count them up, so that `len` never passes the cap.
+            self.permits.fetch_sub(spare, Relaxed);
+            self.pooled.fetch_add(spare.min(held.saturating_sub(self.own_per_shard)), Release);
+            *held = needed;
+        }
     }
 
     pub fn evicted(&self) -> u64 {

@@ -105,7 +105,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
             return if was_promised { Ok(()) } else { self.make_room(context, || Owed::NOTHING) };
         }
         // Nothing is dropped until the key is stored, since the request may yet be refused.
-        if census.has_room() || census.evicts && !self.plain.is_empty() {
+        if census.has_room(self.permits) || census.evicts && !self.plain.is_empty() {
             Ok(())
         } else {
             self.victim(context, Owed::ANYTHING).map(drop)
@@ -118,8 +118,7 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
         context: &Context<'_, R, impl BuildHasher>,
         newcomer: impl FnOnce() -> Owed,
     ) -> Result<(), Ratio> {
-        if context.census.try_take_permit() {
-            self.permits += 1;
+        if context.census.try_take_permit(&mut self.permits) {
             return Ok(());
         }
         let (bucket, owed) = self.victim(context, newcomer())?;

@@ -91,10 +91,8 @@ impl<K: Hash + Eq, R: Rule> Shard<K, R> {
     /// Ends a turn with the lock.
     pub fn finish(&mut self, census: &Census) {
         self.promised.clear();
-        if let spare @ 1.. = self.permits - self.len() {
-            census.return_permits(spare);
-            self.permits = self.len();
-        }
+        let needed = self.len();
+        census.return_spare_permits(&mut self.permits, needed);
     }
 
     /// Decides for a stored key where the algorithm alone decides; `None` in every other case.

@@ -51,7 +51,7 @@ impl<K: Hash + Eq, R: Rule> Table<K, R> {
             shards,
             next_round: 0.into(),
             cursor: Padded(Mutex::default()),
-            census: Census::new(max_keys, evicts),
+            census: Census::new(max_keys, count, evicts),
         }
     }
 

@@ -516,6 +516,31 @@ fn a_joint_at_the_cap_finds_room_for_all_its_keys_or_none() {
 }
 
 #[test]
+fn a_key_that_comes_and_goes_does_not_drain_its_shard() {
+    let limiter = builder("5/h").0.max_keys(1_000).build();
+    (1..50).for_each(|key| _ = limiter.try_acquire(&key, 5).unwrap());
+    for key in 50..5_000 {
+        limiter.try_acquire(&0, 1).unwrap();
+        // The room that this frees is there for any shard to take.
+        limiter.reset(&0);
+        limiter.try_acquire(&key, 1).unwrap();
+        assert!(limiter.len() <= 1_000);
+    }
+    assert!((1..50).all(|key| limiter.try_acquire(&key, 1).is_err()));
+}
+
+#[test]
+fn a_hasher_that_fills_one_shard_gets_its_half_share_and_the_pool() {
+    let limiter =
+        builder("5/h").0.max_keys(420).hasher(BuildHasherDefault::<Colliding>::default()).build();
+    (0..420).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
+    assert_eq!(limiter.len(), 315);
+    (0..420).for_each(|key| limiter.reset(&key));
+    (0..420).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
+    assert_eq!(limiter.len(), 315);
+}
+
+#[test]
 fn threads_never_pass_the_cap() {
     let limiter = builder("5/h").0.max_keys(1_000).build();
     thread::scope(|scope| {
