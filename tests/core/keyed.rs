@@ -529,15 +529,38 @@ fn a_key_that_comes_and_goes_does_not_drain_its_shard() {
     assert!((1..50).all(|key| limiter.try_acquire(&key, 1).is_err()));
 }
 
+/// Hashes a `u64` to its thousands.
+#[derive(Default)]
+struct Coarse(u64);
+
+impl Hasher for Coarse {
+    fn finish(&self) -> u64 {
+        self.0 / 1_000
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = u64::from_ne_bytes(bytes.try_into().unwrap());
+    }
+}
+
 #[test]
-fn a_hasher_that_fills_one_shard_gets_its_half_share_and_the_pool() {
-    let limiter =
-        builder("5/h").0.max_keys(420).hasher(BuildHasherDefault::<Colliding>::default()).build();
-    (0..420).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
-    assert_eq!(limiter.len(), 315);
-    (0..420).for_each(|key| limiter.reset(&key));
-    (0..420).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
-    assert_eq!(limiter.len(), 315);
+fn a_shard_that_takes_the_whole_pool_leaves_the_other_its_own_share() {
+    let limiter = builder("5/h")
+        .0
+        .max_keys(420)
+        .refuse_when_full()
+        .hasher(BuildHasherDefault::<Coarse>::default())
+        .build();
+    let fill = |first: u64| {
+        (first..first + 420)
+            .filter(|key| {
+                limiter.key(key).peek(1).map(|_| limiter.try_acquire(key, 1).unwrap()).is_ok()
+            })
+            .count()
+    };
+    assert_eq!([fill(0), fill(1_000)], [315, 105]);
+    (0..2_000).for_each(|key| limiter.reset(&key));
+    assert_eq!([fill(1_000), fill(0)], [315, 105]);
 }
 
 #[test]
