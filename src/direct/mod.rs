@@ -71,8 +71,9 @@ const MAX_RACES: u32 = 64;
 
 /// Lets the winner of a race make a run of calls while the cache line is its own.
 fn back_off(races_lost: u32) {
-    // About half a microsecond at first; shorter once a thread has lost often, so that its turn comes.
-    for _ in 0..(32 >> (races_lost / 4).min(5)) {
+    // A few microseconds at first, which outlasts a cache line's trip between distant cores. It halves
+    // with each loss, so that a thread's turn comes.
+    for _ in 0..(128 >> races_lost.min(4)) {
         std::hint::spin_loop();
     }
 }
@@ -110,11 +111,12 @@ impl<R: Rule, C: Clock, F: Front<R>> Direct<R, C, F> {
     #[inline(always)]
     fn take_locked(&self, cost: u64, manner: Manner) -> Option<Verdict> {
         let Core { ledger: Ledger { quota, state, gate }, moment } = &mut *self.core.lock();
-        moment.update(self.clock.now_nanos());
-        if gate.is_some() || quota.is_unlimited() || moment.lag > 0 {
+        let now = self.clock.now_nanos();
+        if gate.is_some() || quota.is_unlimited() || now < moment.now {
             return None;
         }
-        Some(manner.decide(&self.rule, quota, state, moment.now, cost, self.issuer))
+        moment.now = now;
+        Some(manner.decide(&self.rule, quota, state, now, cost, self.issuer))
     }
 
     #[cold]
