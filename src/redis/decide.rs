@@ -8,7 +8,6 @@ use super::{
     OnOutage, RedisKey, RedisLimitError,
     error::invalid,
     key::issuer_of,
-    local_share,
     wire::{Part, Request, Verb},
 };
 use crate::{
@@ -106,6 +105,11 @@ pub async fn decide_behind(
     Ok(ruling)
 }
 
+/// A refusal that lasts only as long as the outage, to be retried in a second.
+fn outage_refusal(index: usize) -> Denied {
+    Denied::new(Reason::Unavailable, Ratio::whole(SECOND.into())).at(index)
+}
+
 /// Of joined limits, the strictest policy decides.
 #[cold]
 fn by_policy(
@@ -120,20 +124,13 @@ fn by_policy(
     }
     if let Some(index) = with_policy(OnOutage::Refuse) {
         let closed = || Granted { remaining: Ratio::ZERO, ..Granted::unlimited(0) };
-        let denied =
-            Denied::new(Reason::Unavailable, Ratio::whole(SECOND.into())).at(index).by_fallback();
+        let denied = outage_refusal(index).by_fallback();
         return Ok(Ruling {
             states: claims.iter().map(|_| closed()).collect(),
             denied: Some(denied),
         });
     }
-    let local = |key: &RedisKey<'_>| local_share(&key.limiter.store, key.plan()?.quota);
-    let shares = claims.iter().map(|(key, _)| local(key)).collect::<Result<Vec<_>, _>>()?;
-    let keys: Vec<_> = claims
-        .iter()
-        .zip(shares)
-        .map(|((key, _), share)| key.limiter.local().key(key.key).with_quota(share))
-        .collect();
+    let keys = claims.iter().map(|(key, _)| key.local()).collect::<Result<Vec<_>, _>>()?;
     let mut parts: Vec<_> = keys
         .iter()
         .zip(claims)
@@ -152,9 +149,7 @@ fn by_policy(
             let fits_whole =
                 key.plan().is_ok_and(|plan| *cost <= key.limiter.algorithm.capacity(plan.quota));
             match denied.reason() {
-                Reason::NeverFits if fits_whole => {
-                    Denied::new(Reason::Unavailable, Ratio::whole(SECOND.into())).at(denied.index())
-                }
+                Reason::NeverFits if fits_whole => outage_refusal(denied.index()),
                 _ => denied,
             }
             .by_fallback()

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     decision::{Granted, Receipt},
+    keyed::Key,
     limit::{Manner, issuer_for_key},
     quota::Quota,
     rate_limiter::RateLimiter,
@@ -61,7 +62,7 @@ pub struct RedisKey<'a> {
     pub(super) quota: Option<Quota>,
 }
 
-impl RedisKey<'_> {
+impl<'a> RedisKey<'a> {
     /// Makes calls through this handle under `quota`, in place of the default.
     #[must_use]
     pub fn with_quota(self, quota: Quota) -> Self {
@@ -98,12 +99,7 @@ impl RedisKey<'_> {
     /// As [`RateLimiter::settle`]. It counts once even if the connection sends it twice.
     pub async fn settle(self, granted: Granted, actual_cost: u64) -> Result<(), RedisLimitError> {
         if granted.is_fallback() {
-            let share = local_share(&self.limiter.store, self.plan()?.quota)?;
-            self.limiter
-                .local()
-                .key(self.key)
-                .with_quota(share)
-                .settle(granted.without_fallback(), actual_cost);
+            self.local()?.settle(granted.without_fallback(), actual_cost);
             return Ok(());
         }
         let (mut part, mut receipt) = (self.part(actual_cost)?, granted.receipt);
@@ -132,6 +128,12 @@ impl RedisKey<'_> {
             || Ok(*self.limiter.default_plan.read()),
             |quota| Plan::new(self.limiter.algorithm, quota),
         )
+    }
+
+    /// This key in memory, under the quota that the outage policy gives it.
+    pub(super) fn local(&self) -> Result<Key<'a, Vec<u8>, [u8]>, RedisLimitError> {
+        let share = local_share(&self.limiter.store, self.plan()?.quota)?;
+        Ok(self.limiter.local().key(self.key).with_quota(share))
     }
 
     pub(super) fn part(&self, cost: u64) -> Result<Part, RedisLimitError> {

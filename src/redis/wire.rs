@@ -43,9 +43,10 @@ pub fn identify(algorithm: Algorithm) -> Result<(u8, &'static str), RedisLimitEr
 
 impl Plan {
     pub fn new(algorithm: Algorithm, quota: Quota) -> Result<Self, RedisLimitError> {
-        let (capacity, delay_after) = match algorithm {
-            Algorithm::LeakyBucket { delay_after } => (quota.burst, delay_after.min(EXACT)),
-            _ => (algorithm.capacity(quota), EXACT),
+        let capacity = algorithm.capacity(quota);
+        let delay_after = match algorithm {
+            Algorithm::LeakyBucket { delay_after } => delay_after.min(EXACT),
+            _ => EXACT,
         };
         if !quota.period.is_multiple_of(1_000) {
             return invalid(format!(

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::quota::Quota;
 
 /// With an address in front, this stays within a Redis limiter's longest key.
-const MAX_KEY_BYTES: usize = 960;
+pub(super) const MAX_KEY_BYTES: usize = 960;
 const NO_ADDRESS: u8 = b'#';
 
 /// What a request owes to one [`HttpLimit`](crate::HttpLimit): a key, a quota and a cost, or nothing.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     Charge, Decision, Enforcement, HttpLimit, RateLimitHeaders,
-    charge::{Status, Subject},
+    charge::{MAX_KEY_BYTES, Status, Subject},
 };
 #[cfg(feature = "redis")]
 use crate::redis::{self, RedisLimitError, RedisLimiter};
@@ -99,7 +99,7 @@ impl Policy {
             Some(Status::KeyTooLong) => {
                 return Ok(Ruling::Failed(
                     StatusCode::BAD_REQUEST,
-                    "the rate limit key is longer than 960 bytes".into(),
+                    format!("the rate limit key is longer than {MAX_KEY_BYTES} bytes").into(),
                 ));
             }
             Some(_) => {
