@@ -68,6 +68,17 @@ impl Queue {
         }
     }
 
+    /// Wakes, in order, as many of those behind `ticket` as `tokens` will serve.
+    #[cfg(feature = "redis")]
+    pub fn wake_behind(&self, ticket: Ticket, tokens: u64, wakeups: &mut Wakeups) {
+        let served = self.places.range(ticket + 1..).scan(tokens, |left, (_, place)| {
+            *left = left.checked_sub(place.cost)?;
+            Some(place.waker.clone())
+        });
+        wakeups.0.extend(served);
+        wakeups.0.reverse();
+    }
+
     pub fn wake(&self, whom: Wake, wakeups: &mut Wakeups) {
         let mut places = self.places.values();
         let first = places.next();
@@ -86,8 +97,8 @@ pub enum Wake {
     All,
 }
 
-/// Wakers that run when this is dropped. A waker is someone else's code, so this must outlive the
-/// locks under which it was filled.
+/// Wakers that run, last first, when this is dropped. A waker is someone else's code, so this must
+/// outlive the locks under which it was filled.
 #[derive(Debug, Default)]
 pub struct Wakeups(SmallVec<[Waker; 2]>);
 

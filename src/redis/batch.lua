@@ -71,8 +71,10 @@ local function store(key, s, until_idle)
   end
 end
 
-local function copy(s)
-  return { quota = s.quota, at = s.at, used = s.used, part = s.part, log = s.log }
+local function copy(s, extra)
+  s = { quota = s.quota, at = s.at, used = s.used, part = s.part, log = s.log }
+  if extra then s.quota.rule.charge(s, extra) end
+  return s
 end
 
 local function adopt(s, plan)
@@ -89,11 +91,10 @@ local function wait_for(s, plan, cost, ahead)
   if cost == 0 then return 0 end
   local level = plan.capacity - cost
   if level < 0 then return NEVER end
-  if ahead > 0 then
-    s = copy(s)
-    plan.rule.charge(s, ahead)
-  end
-  return plan.rule.wait(s, level < plan.delay_after and level or plan.delay_after)
+  if ahead == 0 then return plan.rule.wait(s, level < plan.delay_after and level or plan.delay_after) end
+  local wait = wait_for(copy(s, ahead), plan, cost, 0)
+  -- On a leaky bucket, a cost that fits can still push the backlog past what goes undelayed.
+  return wait > 0 and wait or wait_for(copy(s, ahead + cost - 1), plan, 1, 0)
 end
 
 -- The reply's numbers, packed once at the end: the time, then four for each part. They are set
@@ -110,12 +111,17 @@ local function answer(wait, remaining, until_idle, times)
   size = size + 4 * times
 end
 
-local function refuse(s, plan, wait, times)
-  answer(wait, s and plan.rule.room(s, plan) or 0, s and plan.rule.wait(s, 0) or 0, times)
+-- Answers with how the key stands, once waiters have had the `ahead` tokens that they want.
+local function report(s, plan, wait, ahead, times)
+  if not s then return answer(wait, 0, 0, times) end
+  if ahead > 0 then
+    s, plan = copy(s, ahead), { rule = plan.rule, capacity = min(plan.capacity, plan.delay_after + 1), delay_after = plan.delay_after }
+  end
+  answer(wait, plan.rule.room(s, plan), plan.rule.wait(s, 0), times)
 end
 
 -- Grants `cost`, and again up to `times` while there is room. Returns how many are left to judge.
-local function grant(key, plan, cost, verb, times)
+local function grant(key, plan, cost, verb, ahead, times)
   local s, rule, keeps = states[key], plan.rule, verb == TAKE and cost > 0
   if not keeps then s = copy(s) end
   if s.quota ~= plan then adopt(s, plan) end
@@ -128,8 +134,13 @@ local function grant(key, plan, cost, verb, times)
     reply[at + 3] = wait(s, 0)
     reply[at + 4] = stamp
     at, times = at + 4, times - 1
-  until times == 0 or remaining < cost or not keeps
+  until times == 0 or remaining < cost or not keeps or ahead > 0
   if keeps then changed[key] = reply[at - 1] end
+  if ahead > 0 then
+    local stamp = reply[at]
+    report(s, plan, 0, ahead, 1)
+    reply[at] = stamp
+  end
   size = at
   return times
 end
@@ -162,11 +173,10 @@ while cursor <= #requests and work < MOST_WORK do
     while times > 0 do
       local wait = wait_for(s, plan, cost, ahead)
       if wait ~= 0 then
-        refuse(s, plan, wait, times)
+        report(s, plan, wait, ahead, times)
         break
       end
-      -- The room that `grant` sees does not allow for waiters.
-      times = ahead > 0 and times - 1 + grant(key, plan, cost, verb, 1) or grant(key, plan, cost, verb, times)
+      times = grant(key, plan, cost, verb, ahead, times)
     end
   else
     local joint, passes, _ = {}, true, nil
@@ -177,10 +187,11 @@ while cursor <= #requests and work < MOST_WORK do
         if states[key] == nil then states[key] = load(key, plan) end
       end
       local wait = wait_for(states[key], plan, need, ahead)
-      joint[index], passes = { key, plan, cost, wait }, passes and wait == 0
+      joint[index], passes = { key, plan, cost, ahead, wait }, passes and wait == 0
     end
     for _, part in ipairs(joint) do
-      if passes then grant(part[1], part[2], part[3], verb, 1) else refuse(states[part[1]], part[2], part[4], 1) end
+      local key, plan, cost, ahead, wait = spread(part)
+      if passes then grant(key, plan, cost, verb, ahead, 1) else report(states[key], plan, wait, ahead, 1) end
     end
   end
 end

@@ -8,6 +8,7 @@ use super::{
     OnOutage, RedisKey, RedisLimitError,
     error::invalid,
     key::issuer_of,
+    line::Lines,
     wire::{Part, Request, Verb},
 };
 use crate::{
@@ -42,18 +43,24 @@ impl Ruling {
     }
 }
 
+/// Decides for a newcomer, who may take only what the store's waiters do not need.
 pub fn decide(
     claims: &[Claim<'_>],
     manner: Manner,
 ) -> impl Future<Output = Result<Ruling, RedisLimitError>> {
-    decide_behind(claims, manner, 0)
+    decide_behind(claims, manner, Lines::cost)
 }
 
-/// Decides as if `ahead` more tokens of the first key were in use.
-pub async fn decide_behind(
+/// Decides for a waiter whose turn it is.
+pub fn take_turn(claims: &[Claim<'_>]) -> impl Future<Output = Result<Ruling, RedisLimitError>> {
+    decide_behind(claims, Manner::Try, |_, _| 0)
+}
+
+/// `ahead` gives the tokens of a key to leave for others.
+async fn decide_behind(
     claims: &[Claim<'_>],
     manner: Manner,
-    ahead: u64,
+    ahead: fn(&Lines, &[u8]) -> u64,
 ) -> Result<Ruling, RedisLimitError> {
     let mut ruling = Ruling { states: SmallVec::new(), denied: None };
     let mut request = Request {
@@ -74,7 +81,7 @@ pub async fn decide_behind(
             (key.part(*cost)?, Granted::unlimited(if manner.charges(*cost) { *cost } else { 0 }));
         if part.plan.needs_redis() {
             state.receipt.issuer = issuer_of(&part.key);
-            request.parts.push(Part { ahead: if index == 0 { ahead } else { 0 }, ..part });
+            request.parts.push(Part { ahead: ahead(&key.limiter.store.lines, &part.key), ..part });
             sent.push(index);
         } else if !part.plan.quota.is_unlimited() {
             state.remaining = Ratio::ZERO;

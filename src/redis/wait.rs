@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     RedisLimitError,
-    decide::{Claim, Ruling, decide, decide_behind},
+    decide::{Claim, Ruling, decide, take_turn},
 };
 use crate::{decision::Reason, limit::Manner};
 
@@ -25,13 +25,12 @@ pub async fn acquire_within(
     let worth_waiting =
         |ruling: &Ruling| ruling.denied?.retry_after().filter(|&wait| wait <= left());
 
-    // A newcomer takes only what no waiter needs, and its wait counts theirs.
-    let mut ruling = decide_behind(claims, Manner::Try, lines.cost(&key)).await?;
+    let mut ruling = decide(claims, Manner::Try).await?;
     if worth_waiting(&ruling).is_some() {
         let place = lines.join(&key, cost);
-        while place.is_first() || timeout(left(), place.bell.notified()).await.is_ok() {
+        while place.is_first() || timeout(left(), place.called()).await.is_ok() {
             let is_first = place.is_first();
-            ruling = decide(claims, Manner::Try).await?;
+            ruling = take_turn(claims).await?;
             match worth_waiting(&ruling) {
                 Some(wait) if is_first => sleep(wait.min(LONGEST_NAP)).await,
                 Some(_) => {}

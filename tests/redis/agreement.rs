@@ -1,9 +1,15 @@
 //! The script and the Rust rules, driven at the same times.
 
-use std::{cell::Cell, time::Duration};
+use std::{
+    cell::Cell,
+    sync::Arc,
+    task::{Context, Wake, Waker},
+    time::Duration,
+};
 
 use proptest::{prelude::*, test_runner::TestRunner};
 use rateweir::*;
+use tokio::{sync::Notify, task::unconstrained};
 
 use crate::{
     meddler::{START, store_on},
@@ -70,6 +76,30 @@ impl Twins {
                 panic!("{cost} under {quota} at {}: {differing:?}", self.clock.now_nanos())
             }
         }
+    }
+
+    /// Puts a waiter for `cost`, which must not pass now, in both lines. They stay until dropped.
+    async fn line_up(&self, cost: u64) -> impl Sized {
+        struct Replied(Notify);
+
+        impl Wake for Replied {
+            fn wake(self: Arc<Self>) {
+                self.0.notify_one();
+            }
+        }
+
+        let mut memory = Box::pin(async move { self.memory.key(&0).acquire(cost).await });
+        let mut redis =
+            Box::pin(unconstrained(self.redis.key("k").acquire_timeout(cost, Duration::MAX)));
+        assert!(memory.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        let replied = Arc::new(Replied(Notify::new()));
+        let waker = Waker::from(Arc::clone(&replied));
+        // It asks once as a newcomer, and once more at the front of the line.
+        for _ in 0..2 {
+            assert!(redis.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            replied.0.notified().await;
+        }
+        (memory, redis)
     }
 
     fn advance(&self, by: Duration) {
@@ -194,6 +224,36 @@ fn the_script_agrees_with_the_rust() {
             quotas[0],
         );
         runtime.block_on(run(twins, algorithm, quotas, steps));
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn newcomers_leave_the_same_tokens_for_a_waiter() {
+    let (server, runtime, clock) =
+        (Server::running(), tokio::runtime::Runtime::new().unwrap(), ManualClock::new());
+    let (store, case) = (runtime.block_on(store_on(&server, &clock, 1)), Cell::new(0));
+    let algorithm = prop_oneof![
+        2 => prop::sample::select(&CORE[..]),
+        1 => (1..20u64).prop_map(|delay_after| Algorithm::LeakyBucket { delay_after })
+    ];
+    let asks = prop::collection::vec((0..400u64, 0..22u64, any::<bool>()), 1..12);
+    let cases = (algorithm, 1..=20u64, asks);
+    let outcome = TestRunner::new(seeded(200)).run(&cases, |(algorithm, wanted, asks)| {
+        clock.set(START);
+        let (name, quota) = (case.replace(case.get() + 1).to_string(), quota("20/s"));
+        let twins = Twins::new(&store, &clock, &name, algorithm, quota);
+        runtime.block_on(async {
+            twins.ask(quota, 20, false).await.unwrap();
+            let waiters = twins.line_up(wanted).await;
+            for (gap, cost, peeks) in asks {
+                twins.advance(ms(gap));
+                twins.ask(quota, cost, peeks).await.ok();
+            }
+            drop(waiters);
+            twins.ask(quota, 0, true).await.unwrap();
+        });
         Ok(())
     });
     outcome.unwrap();

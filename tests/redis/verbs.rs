@@ -136,7 +136,7 @@ async fn waiters_in_one_process_pass_in_order_and_hopeless_ones_fail_at_once() {
 }
 
 #[tokio::test]
-async fn a_newcomers_wait_counts_those_in_line() {
+async fn newcomers_of_every_kind_count_those_in_line() {
     let server = Server::running();
     let paced = limiter(&store(&server), "n", "10/10h");
     let key = paced.key("k");
@@ -148,6 +148,11 @@ async fn a_newcomers_wait_counts_those_in_line() {
         while hours().await == 0 {}
         assert_eq!(hours().await, 10);
         assert_eq!(denied(key.acquire_timeout(1, secs(3600)).await).reason(), Reason::TimedOut);
+        assert_eq!(key.available().await.unwrap(), 0);
+        assert_eq!(denied(key.try_acquire(1).await).reason(), Reason::Exhausted);
+        let joint = RedisJoint::new([(paced.key("other"), 1), (key, 1)]);
+        assert_eq!(denied(joint.try_acquire().await).index(), 1);
+        assert_eq!(denied(joint.acquire_timeout(secs(3600)).await).index(), 1);
         assert!(key.acquire_timeout(0, secs(1)).await.is_ok());
         assert!(key.with_quota(Quota::UNLIMITED).acquire_timeout(1, secs(1)).await.is_ok());
     };
