@@ -5,6 +5,8 @@ local TAKE, SETTLE, RESET = 0, 2, 3
 local NEVER, UNREADABLE = -1, -2
 local STATE, PLAN, PART = '<Bddddddd', '<Bdddd', '<BBHHHddd'
 local STATE_BYTES = 57
+-- The end of a state, which is all that most writes change.
+local USAGE, USAGE_OFFSET = '<ddd', '33'
 -- Long logs end a batch early, and the client sends the rest again.
 local MOST_WORK = 400000
 
@@ -22,7 +24,7 @@ for index = 1, plan_count do
 end
 
 -- By key number: the state, or false if it cannot be read; once it has changed, the time until it is
--- idle; and when the key expires.
+-- idle; and when the key expires, unless it must be written anew.
 local states, changed, expiries = {}, {}, {}
 
 local function fresh(plan)
@@ -32,8 +34,20 @@ local function fresh(plan)
   return s
 end
 
+-- One read for the whole batch is quicker, but logs are too long to fetch ahead of need.
+local fetched = key_count > 2 and not rules[5] and call('MGET', spread(KEYS, 1, key_count))
+if fetched then
+  -- MGET does not tell a missing key from one of another type.
+  local missing = {}
+  for key = 1, key_count do
+    if not fetched[key] then missing[#missing + 1] = KEYS[key] end
+  end
+  if #missing > 0 and call('EXISTS', spread(missing)) > 0 then fetched = false end
+end
+
 local function load(key, plan)
-  local stored = try('GET', KEYS[key])
+  local stored
+  if fetched then stored = fetched[key] else stored = try('GET', KEYS[key]) end
   if not stored then return fresh(plan) end
   if type(stored) ~= 'string' or #stored < STATE_BYTES then return false end
   local kind, count, period, capacity, expiry, at, used, part = unpack(STATE, stored)
@@ -62,13 +76,10 @@ local function store(key, s, until_idle)
   -- Setting an expiry takes Redis four times as long as the write, so one is set with room to last.
   local expiry = expiries[key]
   local lasts = expiry and expiry * 1000 >= now + until_idle
+  if lasts and not s.log then return call('SETRANGE', KEYS[key], USAGE_OFFSET, pack(USAGE, s.at, s.used, s.part)) end
   if not lasts then expiry = min(ceil((now + until_idle * 1.25) / 1000) + 1000, EXACT) end
   local value = pack(STATE, quota.kind, quota.count, quota.period, quota.capacity, expiry, s.at, s.used, s.part)
-  if lasts and not s.log then
-    call('SETRANGE', KEYS[key], '0', value)
-  else
-    call('SET', KEYS[key], value .. (s.log or ''), 'PXAT', expiry)
-  end
+  call('SET', KEYS[key], value .. (s.log or ''), 'PXAT', expiry)
 end
 
 local function copy(s, extra)
@@ -77,11 +88,11 @@ local function copy(s, extra)
   return s
 end
 
-local function adopt(s, plan)
+local function adopt(key, s, plan)
   local old = s.quota
   if old.count == plan.count and old.period == plan.period and old.capacity == plan.capacity then return end
   if s.log then plan.rule.log_debt(s) end
-  s.quota = plan
+  s.quota, expiries[key] = plan, nil
   plan.rule.requote(s, old, plan)
 end
 
@@ -124,7 +135,7 @@ end
 local function grant(key, plan, cost, verb, ahead, times)
   local s, rule, keeps = states[key], plan.rule, verb == TAKE and cost > 0
   if not keeps then s = copy(s) end
-  if s.quota ~= plan then adopt(s, plan) end
+  if s.quota ~= plan then adopt(key, s, plan) end
   local charge, wait, room, reply, at = rule.charge, rule.wait, rule.room, reply, size
   repeat
     local stamp = cost > 0 and charge(s, cost) or 0
@@ -162,7 +173,7 @@ while cursor <= #requests and work < MOST_WORK do
       elseif cost < granted then
         plan.rule.refund(s, stamp, granted - cost)
       else
-        if granted == 0 or plan.rule.wait(s, 0) == 0 then adopt(s, plan) end
+        if granted == 0 or plan.rule.wait(s, 0) == 0 then adopt(key, s, plan) end
         plan.rule.charge(s, cost - granted)
       end
       changed[key] = plan.rule.wait(states[key], 0)

@@ -1,6 +1,12 @@
 //! Lines up one store's waiters on a key, so that they do not all keep asking Redis.
 
-use std::{sync::Arc, task::Wake};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::Wake,
+};
 
 use ahash::AHashMap;
 use parking_lot::Mutex;
@@ -9,18 +15,26 @@ use tokio::sync::Notify;
 use crate::limit::queue::{self, Queue, Ticket, Wakeups};
 
 #[derive(Default)]
-pub struct Lines(Mutex<AHashMap<Vec<u8>, Queue>>);
+pub struct Lines {
+    queues: Mutex<AHashMap<Vec<u8>, Queue>>,
+    /// Spares every decision the lock while nobody waits.
+    waiters: AtomicUsize,
+}
 
 impl Lines {
     /// The tokens that waiters on `key` want.
     pub fn cost(&self, key: &[u8]) -> u64 {
-        self.0.lock().get(key).map_or(0, Queue::cost)
+        if self.waiters.load(Relaxed) == 0 {
+            return 0;
+        }
+        self.queues.lock().get(key).map_or(0, Queue::cost)
     }
 
     pub fn join<'a>(&'a self, key: &'a [u8], cost: u64) -> Place<'a> {
         let bell = Arc::new(Bell(Notify::new()));
         let place = queue::Place { cost, deadline: u64::MAX, waker: Arc::clone(&bell).into() };
-        let ticket = self.0.lock().entry(key.to_vec()).or_default().join(place);
+        self.waiters.fetch_add(1, Relaxed);
+        let ticket = self.queues.lock().entry(key.to_vec()).or_default().join(place);
         Place { lines: self, key, ticket, bell }
     }
 }
@@ -43,7 +57,7 @@ pub struct Place<'a> {
 
 impl Place<'_> {
     pub fn is_first(&self) -> bool {
-        self.lines.0.lock()[self.key].is_first(self.ticket)
+        self.lines.queues.lock()[self.key].is_first(self.ticket)
     }
 
     /// Waits until it is this waiter's turn to ask.
@@ -55,14 +69,15 @@ impl Place<'_> {
     /// move by one waiter a round trip, however many tokens there were.
     pub fn release(&self, tokens: u64) {
         let mut wakeups = Wakeups::default();
-        self.lines.0.lock()[self.key].wake_behind(self.ticket, tokens, &mut wakeups);
+        self.lines.queues.lock()[self.key].wake_behind(self.ticket, tokens, &mut wakeups);
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut wakeups = Wakeups::default();
-        let mut lines = self.lines.0.lock();
+        self.lines.waiters.fetch_sub(1, Relaxed);
+        let mut lines = self.lines.queues.lock();
         let Some(queue) = lines.get_mut(self.key) else { return };
         queue.leave(self.ticket, &mut wakeups);
         if queue.len() == 0 {

@@ -1,3 +1,4 @@
+use futures_util::future::join_all;
 use rateweir::*;
 
 use crate::{
@@ -154,8 +155,13 @@ async fn an_unreadable_value_is_an_error_for_that_key_alone() {
         ] {
             server.ask::<()>("FLUSHALL");
             server.ask::<()>((command, &key, &stored));
-            let (bad, good) =
-                tokio::join!(per_key.try_acquire("bad", 1), per_key.try_acquire("good", 1));
+            // Enough keys in one batch that they are read together.
+            let (bad, good, others) = tokio::join!(
+                per_key.try_acquire("bad", 1),
+                per_key.try_acquire("good", 1),
+                join_all(["a", "b", "c"].map(|key| per_key.try_acquire(key, 1)))
+            );
+            assert!(others.iter().all(Result::is_ok));
             assert!(
                 matches!(&bad, Err(RedisLimitError::Unreadable(name)) if *name == key),
                 "{stored:?}: {bad:?}"

@@ -52,6 +52,19 @@ async fn a_decision_is_one_round_trip_and_a_batch_is_bounded() {
 }
 
 #[tokio::test]
+async fn a_batch_reads_stored_and_missing_keys_in_one_command() {
+    let server = Server::running();
+    let per_key = limiter(&store(&server), "n", "100/day");
+    for keys in [10, 20, 30] {
+        let take = async |key: u64| per_key.try_acquire(key.to_string(), key + 1).await.unwrap();
+        let left = join_all((0..keys).map(take)).await;
+        let expected = (0..keys).map(|key| 100 - (key + 1) * (keys / 10 - key / 10));
+        assert!(left.iter().map(Granted::remaining).eq(expected), "{left:?}");
+    }
+    assert_eq!(server.statistic("cmdstat_mget:calls"), 3.0);
+}
+
+#[tokio::test]
 async fn a_joint_is_all_or_nothing() {
     let server = Server::running();
     let store = store(&server);
