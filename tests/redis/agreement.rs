@@ -238,7 +238,7 @@ fn newcomers_leave_the_same_tokens_for_a_waiter() {
         2 => prop::sample::select(&CORE[..]),
         1 => (1..20u64).prop_map(|delay_after| Algorithm::LeakyBucket { delay_after })
     ];
-    let asks = prop::collection::vec((0..400u64, 0..22u64, any::<bool>()), 1..12);
+    let asks = prop::collection::vec((0..400u64, 0..22u64, any::<[bool; 2]>()), 1..12);
     let cases = (algorithm, 1..=20u64, asks);
     let outcome = TestRunner::new(seeded(200)).run(&cases, |(algorithm, wanted, asks)| {
         clock.set(START);
@@ -247,9 +247,13 @@ fn newcomers_leave_the_same_tokens_for_a_waiter() {
         runtime.block_on(async {
             twins.ask(quota, 20, false).await.unwrap();
             let waiters = twins.line_up(wanted).await;
-            for (gap, cost, peeks) in asks {
+            for (gap, cost, [peeks, refunds]) in asks {
                 twins.advance(ms(gap));
-                twins.ask(quota, cost, peeks).await.ok();
+                if let (Ok([memory, redis]), true) = (twins.ask(quota, cost, peeks).await, refunds)
+                {
+                    twins.memory.key(&0).settle(memory, 0);
+                    twins.redis.key("k").settle(redis, 0).await.unwrap();
+                }
             }
             drop(waiters);
             twins.ask(quota, 0, true).await.unwrap();
@@ -325,6 +329,19 @@ async fn requests_in_one_batch_see_each_other() {
             futures_util::future::join_all((0..12).map(ask)).await;
         }
     }
+}
+
+#[tokio::test]
+async fn a_run_of_equal_requests_stops_at_a_waiters_tokens() {
+    let (server, clock) = (Server::running(), ManualClock::new());
+    let (store, quota) = (store_on(&server, &clock, 1).await, quota("20/s"));
+    clock.set(START);
+    let twins = Twins::new(&store, &clock, "bucket", Algorithm::TokenBucket, quota);
+    twins.ask(quota, 20, false).await.unwrap();
+    let _waiters = twins.line_up(15).await;
+    twins.advance(secs(1));
+    let run = futures_util::future::join_all((0..12).map(|_| twins.ask(quota, 1, false))).await;
+    assert_eq!(run.iter().flatten().count(), 5);
 }
 
 #[tokio::test]
