@@ -112,7 +112,7 @@ end
 -- one by one, since a multiple assignment runs backwards and would spill into the table's hash part.
 local reply, size = { now }, 1
 
-local function answer(wait, remaining, until_idle, times)
+local function answer(times, wait, remaining, until_idle)
   for at = size, size + 4 * times - 1, 4 do
     reply[at + 1] = wait
     reply[at + 2] = remaining
@@ -122,13 +122,13 @@ local function answer(wait, remaining, until_idle, times)
   size = size + 4 * times
 end
 
--- Answers with how the key stands, once waiters have had the `ahead` tokens that they want.
-local function report(s, plan, wait, ahead, times)
-  if not s then return answer(wait, 0, 0, times) end
+-- What remains and the time until idle, once waiters have had the `ahead` tokens that they want.
+local function standing(s, plan, ahead)
+  if not s then return 0, 0 end
   if ahead > 0 then
     s, plan = copy(s, ahead), { rule = plan.rule, capacity = min(plan.capacity, plan.delay_after + 1), delay_after = plan.delay_after }
   end
-  answer(wait, plan.rule.room(s, plan), plan.rule.wait(s, 0), times)
+  return plan.rule.room(s, plan), plan.rule.wait(s, 0)
 end
 
 -- Grants `cost`, and again up to `times` while there is room. Returns how many are left to judge.
@@ -147,11 +147,7 @@ local function grant(key, plan, cost, verb, ahead, times)
     at, times = at + 4, times - 1
   until times == 0 or remaining < cost or not keeps or ahead > 0
   if keeps then changed[key] = reply[at - 1] end
-  if ahead > 0 then
-    local stamp = reply[at]
-    report(s, plan, 0, ahead, 1)
-    reply[at] = stamp
-  end
+  if ahead > 0 then reply[at - 2], reply[at - 1] = standing(s, plan, ahead) end
   size = at
   return times
 end
@@ -178,13 +174,13 @@ while cursor <= #requests and work < MOST_WORK do
       end
       changed[key] = plan.rule.wait(states[key], 0)
     end
-    answer(states[key] and 0 or UNREADABLE, 0, 0, 1)
+    answer(1, states[key] and 0 or UNREADABLE, 0, 0)
   elseif parts == 1 then
     -- A run of equal requests. After the first refusal, the rest get the same.
     while times > 0 do
       local wait = wait_for(s, plan, cost, ahead)
       if wait ~= 0 then
-        report(s, plan, wait, ahead, times)
+        answer(times, wait, standing(s, plan, ahead))
         break
       end
       times = grant(key, plan, cost, verb, ahead, times)
@@ -202,7 +198,7 @@ while cursor <= #requests and work < MOST_WORK do
     end
     for _, part in ipairs(joint) do
       local key, plan, cost, ahead, wait = spread(part)
-      if passes then grant(key, plan, cost, verb, ahead, 1) else report(states[key], plan, wait, ahead, 1) end
+      if passes then grant(key, plan, cost, verb, ahead, 1) else answer(1, wait, standing(states[key], plan, ahead)) end
     end
   end
 end

@@ -18,16 +18,16 @@ pub async fn acquire_within(
     claims: &[Claim<'_>],
     patience: Duration,
 ) -> Result<Ruling, RedisLimitError> {
-    let Some(&(first, cost)) = claims.first() else { return decide(claims, Manner::Try).await };
-    let (start, lines, key) = (Instant::now(), &first.limiter.store.lines, first.part(cost)?.key);
+    let start = Instant::now();
     let left = || patience.saturating_sub(start.elapsed());
     // The wait after a refusal, if there is time for it.
     let worth_waiting =
         |ruling: &Ruling| ruling.denied?.retry_after().filter(|&wait| wait <= left());
 
     let mut ruling = decide(claims, Manner::Try).await?;
-    if worth_waiting(&ruling).is_some() {
-        let place = lines.join(&key, cost);
+    if let Some(&(first, cost)) = worth_waiting(&ruling).and(claims.first()) {
+        let key = first.limiter.namespace.key(first.key);
+        let place = first.limiter.store.lines.join(&key, cost);
         while place.is_first() || timeout(left(), place.called()).await.is_ok() {
             let is_first = place.is_first();
             ruling = take_turn(claims).await?;
