@@ -37,10 +37,11 @@ pub fn customer(limits: &Limits, api_key: &[u8]) -> Option<Charge> {
     Some(Charge::key(api_key).plan(limits.plan_by_key.get(api_key)?))
 }
 
+/// Logins count too, or else one client could try a password on every account.
 fn client(limits: &Limits, request: &Parts) -> Option<Charge> {
     let known = request.headers.get("x-api-key").and_then(|key| customer(limits, key.as_bytes()));
     let anonymous = || limits.clients.charge(request).quota(limits.anonymous);
-    account(request).is_none().then(|| known.unwrap_or_else(anonymous))
+    Some(known.unwrap_or_else(anonymous))
 }
 
 fn login(limits: &Limits, request: &Parts) -> Option<Charge> {

@@ -136,7 +136,7 @@ async fn the_admin_sees_and_resets_a_monthly_plan() {
 
 #[tokio::test]
 async fn logins_count_only_failures_and_lock_out() {
-    on_each_store("login = '5/15m'", async |public, _| {
+    on_each_store("anonymous = '100/s'\nlogin = '5/15m'", async |public, _| {
         let login = async |account: &str, password| {
             call("POST", public, &format!("/login/{account}"), password).await
         };
@@ -152,6 +152,17 @@ async fn logins_count_only_failures_and_lock_out() {
             assert!(response.status() == 429 && (840..=900).contains(&wait), "{response:?}");
         }
         assert_eq!(login("bob", "correct horse").await.status(), 200);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn one_address_cannot_try_a_password_on_every_account() {
+    on_each_store("anonymous = '3/day'", async |public, _| {
+        for (account, status) in [("a", 401), ("b", 401), ("c", 401), ("d", 429)] {
+            let response = call("POST", public, &format!("/login/{account}"), "guess").await;
+            assert_eq!(response.status(), status, "{account}");
+        }
     })
     .await;
 }
