@@ -1,6 +1,8 @@
 //! Restoring on a clock that reads less than it did at the save, as one that counts from the last
 //! boot does. No time is taken to have passed.
 
+use core::time::Duration;
+
 use crate::{
     engine::{
         meter::{AnyMeter, FixedWindow, Meter, SlidingLog},
@@ -17,24 +19,50 @@ pub fn set_back(state: &mut LimitState, saved_at: Time, now: Time) {
     remembered.meters.iter_mut().for_each(|meter| set_meter_back(meter, saved_at, now));
     remembered.debt.iter_mut().for_each(|debt| move_level(debt, saved_at, now));
 
-    let step = saved_at - now;
-    let shift = |time: &mut Time| *time -= step;
-    remembered.incomplete_until.iter_mut().for_each(shift);
-    extras.paused_until.iter_mut().for_each(shift);
-    if let Some(own) = &mut extras.own_quota {
-        own.until.iter_mut().for_each(shift);
-    }
-    if let Some(breaches) = &mut extras.breaches {
-        shift(&mut breaches.locked_until);
-        shift(&mut breaches.forgiven_at);
-    }
     if let Some(ceiling) = &mut extras.ceiling {
-        shift(&mut ceiling.since);
-        shift(&mut ceiling.until);
+        ceiling.since -= saved_at - now;
     }
-    if let Some(slowdown) = &mut extras.slowdown {
-        shift(&mut slowdown.since);
-        shift(&mut slowdown.next_at);
+    state.move_deadlines_back((saved_at - now).into());
+}
+
+impl LimitState {
+    /// Moves back whatever ends at a set time, such as a pause, a lockout or a holder's places.
+    ///
+    /// A store with a single clock can note when it saves each state. If the clock later reads less
+    /// than that, it was set back, and this keeps the key from waiting out the `step`. Usage needs
+    /// no such help.
+    ///
+    /// ```
+    /// use rateweir::engine::{LimitState, Operation, Rules, apply};
+    /// use rateweir::{Algorithm, Quota};
+    /// use std::time::Duration;
+    ///
+    /// let (mut state, minute) = (LimitState::new(), Duration::from_secs(60));
+    /// let rules = Rules::new(Algorithm::TokenBucket, Quota::per_second(2));
+    /// apply(&mut state, 5_000_000_000, &rules, &Operation::Pause(minute));
+    /// state.move_deadlines_back(Duration::from_secs(5));
+    /// assert_eq!(state.keep_for(0), Some(minute));
+    /// ```
+    pub fn move_deadlines_back(&mut self, step: Duration) {
+        let shift = |time: &mut Time| *time -= Nanos::from(step);
+        if let Some(in_flight) = self.in_flight_mut() {
+            in_flight.holders.values_mut().for_each(|held| shift(&mut held.until));
+        }
+        let Some(extras) = &mut self.extras else { return };
+        extras.remembered.incomplete_until.iter_mut().for_each(shift);
+        extras.paused_until.iter_mut().for_each(shift);
+        extras.own_quota.iter_mut().flat_map(|own| &mut own.until).for_each(shift);
+        extras.ceiling.iter_mut().for_each(|ceiling| shift(&mut ceiling.until));
+        extras.claim.iter_mut().for_each(|claim| shift(&mut claim.until));
+        extras.catch_up.iter_mut().for_each(|catch_up| shift(&mut catch_up.until));
+        if let Some(breaches) = &mut extras.breaches {
+            shift(&mut breaches.locked_until);
+            shift(&mut breaches.forgiven_at);
+        }
+        if let Some(slowdown) = &mut extras.slowdown {
+            shift(&mut slowdown.since);
+            shift(&mut slowdown.next_at);
+        }
     }
 }
 
