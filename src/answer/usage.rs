@@ -72,6 +72,8 @@ pub struct Usage {
     pub quota: Quota,
     /// The key's own quota, if one was set and has not expired.
     pub own_quota: Option<Quota>,
+    /// The quota that the key was last charged under or moved to, while any of its usage lasts.
+    pub last_quota: Option<Quota>,
     /// The largest cost that can ever pass: a bucket's burst, or else the count.
     pub capacity: u64,
     /// The tokens in use, rounded up, and not counting debt.
@@ -95,6 +97,7 @@ impl Usage {
         Self {
             quota,
             own_quota: None,
+            last_quota: None,
             capacity,
             used: 0,
             remaining,

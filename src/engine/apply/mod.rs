@@ -141,6 +141,7 @@ impl Limit<'_> {
     }
 
     fn usage(&mut self, ahead: Tokens) -> Usage {
+        let last_quota = (!self.state.meter.is_idle(self.now)).then_some(self.state.quota);
         self.without_moving(|limit| {
             let Limit { state, quota, now, .. } = limit;
             let unlimited = AnyMeter::Unlimited(Unlimited);
@@ -149,6 +150,7 @@ impl Limit<'_> {
             let debt = meter.debt(*now);
             Usage {
                 own_quota: state.own_quota(),
+                last_quota,
                 used: (meter.used(*now) - debt).0,
                 debt: debt.0,
                 pause_left: state.pause_left(*now).into(),
