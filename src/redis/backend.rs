@@ -7,10 +7,10 @@ use std::{
 
 use super::{
     batcher::Batcher,
-    calendars::{self, RedisClock, windows_around},
+    calendars::{RedisClock, windows_around},
     connection::Source,
     keys::Keys,
-    wire::{Part, Request, ScriptReply, ScriptRules, Wanted, algorithm_tag},
+    wire::{Part, Request, ScriptReply, ScriptRules, Wanted, algorithm_tag, calendar_named},
 };
 use crate::{
     Calendar, Quota,
@@ -54,7 +54,7 @@ impl Redis {
                 ScriptReply::Unreadable(key) => return Err(StoreError::Unreadable(key)),
                 ScriptReply::UnknownQuota(text) => return Err(unknown_here(&text)),
                 ScriptReply::NeedsCalendar { name, wanted, redis_time } => {
-                    let calendar = calendars::named(&name).ok_or_else(|| unknown_here(&name))?;
+                    let calendar = calendar_named(&name).ok_or_else(|| unknown_here(&name))?;
                     self.clock.correct(redis_time);
                     asked_for.extend(windows_around(calendar, wanted));
                 }

@@ -8,7 +8,7 @@ use std::{
 use portable_atomic::AtomicI64;
 
 use super::wire::Wanted;
-use crate::{Calendar, Quota};
+use crate::Calendar;
 
 /// A guess at Redis's time. A wrong one costs a round trip, and is then put right.
 #[derive(Default)]
@@ -38,9 +38,4 @@ pub fn windows_around(calendar: Calendar, wanted: Wanted) -> impl Iterator<Item 
         Wanted::Holding(time) => calendar.number_at(time),
     };
     (-1..=3).map(move |offset| (calendar, number.saturating_add(offset)))
-}
-
-/// The calendar that prints as `name`.
-pub fn named(name: &str) -> Option<Calendar> {
-    format!("1/{name}").parse::<Quota>().ok()?.calendar()
 }

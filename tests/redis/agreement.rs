@@ -286,7 +286,7 @@ impl Game {
         let both = |operation| [0, 1].map(|key| Order { key, rules, operations: [operation; 2] });
         let [outcome, _] = self.twins.run(&both(take(1))).await;
         if outcome.is_ok() {
-            self.twins.clock.set(Duration::from_nanos(self.twins.clock.now_nanos()) - step);
+            self.twins.set_back(step);
             _ = self.twins.run(&both(Operation::Usage { ahead: 0 })).await;
         }
     }

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use rateweir::*;
+use rateweir::{
+    engine::{Holder, Operation, Take},
+    *,
+};
 
 use crate::{
     denied, limiter,
     meddler::{START, store_on},
     store,
     support::{redis_server::Server, *},
+    twins::{apply_on, limit_name},
 };
 
 /// The tests step Redis's clock, so they remember no refusal.
@@ -133,6 +137,39 @@ async fn a_clock_that_is_set_back_costs_one_refill_at_most() {
         clock.advance(wait);
         per_key.try_acquire("k", 1).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_clock_that_is_set_back_lengthens_no_pause_lockout_own_quota_or_permit() {
+    let (_server, clock, store) = stepped().await;
+    let lockout = Lockout::new(secs(60), secs(60));
+    let rates = RedisLimiter::builder(&store, "n", quota("1/s")).lockout(lockout).build().unwrap();
+    rates.key("paused").pause(secs(60)).await.unwrap();
+    rates.try_acquire("locked out", 1).await.unwrap();
+    denied(rates.try_acquire("locked out", 1).await);
+    rates.key("own quota").set_quota_for(quota("0/s"), secs(60)).await.unwrap();
+    let spent = ServerCount { remaining: 0, reset_after: Some(secs(60)), in_flight: 0 };
+    rates.key("synced").sync(spent).await.unwrap();
+    // A permit that nobody renews, as that of a process which has died.
+    let (places, mut take) = (limit_name("places", Algorithm::TokenBucket), Take::exactly(1));
+    take.holder = Some(Holder { number: 1, lasts: secs(60) });
+    let take_place = || apply_on(&store, &places, Quota::in_flight(1), Operation::Take(take));
+    take_place().await.unwrap();
+
+    let (plain, keys) =
+        (limiter(&store, "n", "1/s"), ["paused", "locked out", "own quota", "synced"]);
+    clock.set(START - secs(3_600));
+    for left in [60, 30] {
+        for key in keys {
+            assert_eq!(wait_for_one(plain.key(key)).await, secs(left), "{key}");
+        }
+        denied(take_place().await);
+        clock.advance(secs(30));
+    }
+    for key in keys {
+        assert_eq!(wait_for_one(plain.key(key)).await, secs(0), "{key}");
+    }
+    take_place().await.unwrap();
 }
 
 #[tokio::test]

@@ -60,6 +60,12 @@ impl Twins {
         self.clock.advance(Duration::from_micros(by.as_micros() as u64));
     }
 
+    /// Both keys must have just been written, so that Redis sees the whole step.
+    pub fn set_back(&mut self, step: Duration) {
+        self.clock.set(Duration::from_nanos(self.clock.now_nanos()) - step);
+        self.states.iter_mut().for_each(|state| state.move_deadlines_back(step));
+    }
+
     /// One operation on the first key.
     pub async fn ask(&mut self, quota: Quota, operation: Operation) -> [Outcome; 2] {
         let rules = Rules::new(self.limit.algorithm, quota);
@@ -142,7 +148,12 @@ fn figures(outcome: &Outcome) -> (String, Vec<Duration>) {
             Reply::Usage(it) => {
                 times.extend([it.reset_after, it.pause_left]);
                 let counts = (it.capacity, it.used, it.remaining, it.debt);
-                format!("usage {counts:?} under {} with {:?}; ", it.quota, it.own_quota)
+                let last =
+                    it.last_quota.map(|it| (it.count(), it.period(), it.burst(), it.calendar()));
+                format!(
+                    "usage {counts:?} under {} with {:?} after {last:?}; ",
+                    it.quota, it.own_quota
+                )
             }
             other => format!("{other:?}; "),
         };

@@ -134,6 +134,7 @@ function Limit:usage(ahead)
   reply.used = view.meter:used(now) - reply.debt
   reply.pause_left = view.extras and need('extras/all').pause_left(view.extras, now) or 0
   reply.own_quota = self.state.extras.own_quota
+  reply.last_quota = not self.state.meter:is_idle(now) and self.state.meter
   return reply
 end
 

@@ -10,6 +10,7 @@ local OPERATIONS = {
   'set_quota', 'sync', 'slow_down', 'claim', 'take', 'take',
 }
 local NO_RECEIPT = { cost = 0, at = 0, expires = 0, note = 0, refunds_before = 0 }
+local NO_QUOTA = { count = 0, period = 0, capacity = 0 }
 -- Zeros at the end of a step's numbers are not sent.
 local ZEROS = { __index = function() return 0 end }
 
@@ -93,8 +94,10 @@ function wire.answer(reply)
       receipt.cost, receipt.at, receipt.expires, receipt.note, receipt.refunds_before)
   end
   local own = reply.own_quota and reply.own_quota.text or ''
-  return pack('<BddddddHc0', USAGE, reply.capacity, reply.remaining, reply.reset_after, reply.used, reply.debt,
-    reply.pause_left, #own, own)
+  local last = reply.last_quota or NO_QUOTA
+  local calendar = last.calendar or ''
+  return pack('<BddddddHc0BdddHc0', USAGE, reply.capacity, reply.remaining, reply.reset_after, reply.used, reply.debt,
+    reply.pause_left, #own, own, reply.last_quota and 1 or 0, last.count, last.period, last.capacity, #calendar, calendar)
 end
 
 function wire.refusal(reply, step)

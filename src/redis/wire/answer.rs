@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{EXACT, request::Part};
 use crate::{
-    Balance, Denied, Granted, Reason, Reservation, Usage, Wait,
+    Balance, Calendar, Denied, Granted, Quota, Reason, Reservation, Usage, Wait,
     engine::{Mode, Operation, Receipt, Reply, Take},
 };
 
@@ -144,6 +144,7 @@ impl<'a> Answers<'a> {
         let balance = balance(self.numbers()?);
         let [used, debt, pause_left] = self.numbers()?;
         let text = self.text()?;
+        let (has_usage, numbers, calendar) = (self.byte()? == 1, self.numbers()?, self.text()?);
         let Ok(own_quota) = (!text.is_empty()).then(|| text.parse()).transpose() else {
             return Some(Err(text));
         };
@@ -151,6 +152,7 @@ impl<'a> Answers<'a> {
             own_quota.filter(|_| !part.script_rules.is_named).unwrap_or(part.script_rules.quota);
         let mut usage = Usage::new(quota, balance);
         usage.own_quota = own_quota;
+        usage.last_quota = has_usage.then(|| quota_of_meter(numbers, &calendar)).flatten();
         usage.used = used as u64;
         usage.debt = debt as u64;
         usage.pause_left = duration(pause_left);
@@ -204,6 +206,23 @@ impl<'a> Answers<'a> {
         self.rest = rest;
         Some(String::from_utf8_lossy(text).into())
     }
+}
+
+/// `None` for a calendar that this build does not know.
+fn quota_of_meter([count, period, capacity]: [f64; 3], calendar: &str) -> Option<Quota> {
+    let (count, period, capacity) = (count as u64, duration(period), capacity as u64);
+    if !calendar.is_empty() {
+        Some(Quota::per_calendar(count, calendar_named(calendar)?))
+    } else if period.is_zero() {
+        Some(Quota::in_flight(capacity))
+    } else {
+        Some(Quota::new(count, period).ok()?.with_burst(capacity))
+    }
+}
+
+/// The calendar that prints as `name`.
+pub fn calendar_named(name: &str) -> Option<Calendar> {
+    format!("1/{name}").parse::<Quota>().ok()?.calendar()
 }
 
 /// The script's infinity becomes `u64::MAX`.

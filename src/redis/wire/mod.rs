@@ -12,7 +12,7 @@ mod script_rules;
 use std::time::Duration;
 
 pub use self::{
-    answer::{Answers, CommandError, ScriptReply, Wanted},
+    answer::{Answers, CommandError, ScriptReply, Wanted, calendar_named},
     call::encode,
     request::{Part, Request},
     script_rules::{ScriptRules, algorithm_tag},

@@ -22,6 +22,19 @@ function Extras.tidy(extras)
   if extras.remembered or extras.debt then need('extras/remembered').tidy(extras) end
 end
 
+-- Redis's clock was set back by at least `step`. Receipts keep their times, so what they are
+-- compared with does too.
+function Extras.move_deadlines_back(extras, meter, step)
+  for _, name in ipairs(TIMED) do
+    if extras[name] and name ~= 'refunds' then extras[name].ends = extras[name].ends - step end
+  end
+  local breaches, slowdown = extras.breaches, extras.slowdown
+  if breaches then breaches.locked_until = breaches.locked_until - step end
+  if slowdown then slowdown.since, slowdown.next_at = slowdown.since - step, slowdown.next_at - step end
+  local in_flight = meter.kind == 'in_flight' and meter or need('extras/remembered').find(extras, 'in_flight')
+  for _, held in pairs(in_flight and in_flight.holders or {}) do held[2] = held[2] - step end
+end
+
 -- When the last part lapses.
 function Extras.lapses_at(extras)
   local last = now

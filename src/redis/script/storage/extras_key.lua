@@ -9,7 +9,7 @@ local function seal(contents)
   return VERSION .. redis.sha1hex(contents):sub(1, SEAL_BYTES - #VERSION)
 end
 
--- The extras, and the meter if it is here.
+-- The extras, the meter if it is here, and when they were written if that was noted.
 function extras_key.decode(name, value)
   local contents = value:sub(SEAL_BYTES + 1)
   if value:sub(1, SEAL_BYTES) ~= seal(contents) then wire.unreadable(name) end
@@ -18,7 +18,7 @@ function extras_key.decode(name, value)
   local extras = stored.extras
   for _, meter in ipairs(extras.remembered or {}) do Meter.revive(meter) end
   if extras.debt then Meter.revive(extras.debt) end
-  return extras, stored.meter and Meter.revive(stored.meter)
+  return extras, stored.meter and Meter.revive(stored.meter), stored.written_at
 end
 
 function extras_key.encode(extras, meter)
@@ -29,7 +29,7 @@ function extras_key.encode(extras, meter)
   note_calendar(meter)
   note_calendar(extras.own_quota)
   for _, remembered in ipairs(extras.remembered or {}) do note_calendar(remembered) end
-  local contents = cmsgpack.pack({ extras = extras, meter = meter, calendars = calendars })
+  local contents = cmsgpack.pack({ extras = extras, meter = meter, calendars = calendars, written_at = now })
   return seal(contents) .. contents
 end
 

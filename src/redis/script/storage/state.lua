@@ -34,13 +34,17 @@ end
 function State.load(key, algorithm)
   local main = main_key.read(KEYS[key], algorithm)
   local value = (not main or main.may_have_extras) and keys.run('GET', keys.extras(key))
-  local extras, meter = {}, nil
-  if value then extras, meter = need('storage/extras_key').decode(keys.extras(key), value) end
+  local extras, meter, written_at = {}, nil, nil
+  if value then extras, meter, written_at = need('storage/extras_key').decode(keys.extras(key), value) end
 
   local is_set_back = main and not meter and main.seen_at > now
   local state = (meter or main) and { key = key, algorithm = algorithm, meter = meter or main.meter } or State.new(key, algorithm)
   state.extras, state.has_main, state.has_extras = extras, main ~= nil, value ~= false
   if is_set_back or is_any_ahead(state) then rewind(state) end
+  if written_at and written_at > now then
+    need('extras/all').move_deadlines_back(extras, state.meter, written_at - now)
+    state.is_changed = true
+  end
   state.meter:advance(now)
   State.tidy(state)
 
