@@ -57,7 +57,10 @@ impl Customer {
     }
 
     fn moves_to(&self, quotas: &[&str]) -> Charge {
-        let charge = Charge::key("ada").plan(&plan(quotas));
+        self.is_charged(Charge::key("ada").plan(&plan(quotas)))
+    }
+
+    fn is_charged(&self, charge: Charge) -> Charge {
         *self.charge.lock().unwrap() = charge.clone();
         charge
     }
@@ -102,6 +105,129 @@ async fn usage_follows_from_one_single_quota_to_another() {
         ada.handle.try_acquire(&Charge::key("ada").quota(quota("5/day")).cost(3)).await.unwrap();
         assert_eq!(used(&ada.handle, &ada.moves_to(&["5/day"])).await, [3]);
         assert_eq!(used(&ada.handle, &ada.moves_to(&["9/7d"])).await, [3]);
+    })
+    .await;
+}
+
+/// One quota is named by itself, and several as a plan.
+fn charge_under(quotas: &[&str]) -> Charge {
+    match quotas {
+        [only] => Charge::key("ada").quota(quota(only)),
+        _ => Charge::key("ada").plan(&plan(quotas)),
+    }
+}
+
+#[tokio::test]
+async fn usage_follows_between_a_quota_and_a_list() {
+    let steps: [(&[&str], &[u64]); 7] = [
+        (&["9/day"], &[1]),
+        (&["9/day", "20/month"], &[2, 2]),
+        (&["9/day"], &[3]),
+        (&["9/day", "20/month"], &[4, 4]),
+        (&["20/month"], &[5]),
+        (&["20/month", "30/year"], &[6, 6]),
+        (&["7/month"], &[7]),
+    ];
+    for restarts in [false, true] {
+        on_each_store(async |store| {
+            let mut ada = Customer::new(store.clone());
+            for (quotas, expected) in steps {
+                if restarts {
+                    ada = Customer::new(store.clone());
+                }
+                let charge = ada.is_charged(charge_under(quotas));
+                let before: Vec<_> = expected.iter().map(|used| used - 1).collect();
+                assert_eq!(used(&ada.handle, &charge).await, before, "{quotas:?}");
+                assert_eq!(status(&ada.app, "/").await, 200, "{quotas:?}");
+                assert_eq!(used(&ada.handle, &charge).await, expected, "{quotas:?}");
+            }
+            assert_eq!(status(&ada.app, "/").await, 429);
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_spent_quota_stays_spent_through_any_move_until_it_is_reset() {
+    let moves: [(&[&str], &[&str]); 6] = [
+        (&["3/day"], &["9/h", "3/day"]),
+        (&["9/h", "3/day"], &["3/day"]),
+        (&["3/day"], &["9/h", "3/month"]),
+        (&["3/month"], &["9/h", "3/day"]),
+        (&["9/h", "3/day"], &["9/h", "3/month"]),
+        (&["9/h", "3/5d"], &["3/5d"]),
+    ];
+    on_each_store(async |store| {
+        for (case, (old, new)) in moves.into_iter().enumerate() {
+            for algorithm in [Algorithm::TokenBucket, Algorithm::SlidingLog] {
+                let process = |quotas| {
+                    let charge = charge_under(quotas);
+                    let limit = HttpLimit::new("plan", quota("1/s"), move |_| charge.clone());
+                    let store = store.clone().prefix(&case.to_string());
+                    let layer = with(limit.algorithm(algorithm)).store(store).build().unwrap();
+                    (routes(&layer), layer.handle("plan").unwrap())
+                };
+                process(old).1.try_acquire(&charge_under(old).cost(3)).await.unwrap();
+                assert!(process(new).1.try_acquire(&charge_under(new)).await.is_err());
+                assert_eq!(status(&process(new).0, "/").await, 429, "{old:?} to {new:?}");
+                process(new).1.reset(&charge_under(new)).await.unwrap();
+                assert_eq!(status(&process(new).0, "/").await, 200, "{old:?} to {new:?}");
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_move_adds_no_usage_to_a_period_that_both_plans_count() {
+    let clock = ManualClock::new();
+    let ada = Customer::new(MemoryStore::with_clock(clock.clone()).into());
+    ada.handle.try_acquire(&charge_under(&["9/day", "99/month"]).cost(9)).await.unwrap();
+    clock.advance(secs(86_400));
+    ada.handle.try_acquire(&charge_under(&["9/day", "99/month"])).await.unwrap();
+    for (quotas, left) in [(&["9/day"][..], 7), (&["9/day", "50/7d"], 6)] {
+        assert_eq!(ada.handle.try_acquire(&charge_under(quotas)).await.unwrap().remaining(), left);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_is_charged_under_two_plans_by_turns_still_refills() {
+    let clock = ManualClock::new();
+    let ada = Customer::new(MemoryStore::with_clock(clock.clone()).into());
+    let mut granted_late = 0;
+    for turn in 0..2_000 {
+        clock.advance(ms(70));
+        let quotas: &[&str] = if turn % 2 == 0 { &["60/min"] } else { &["60/min", "9999/day"] };
+        let is_granted = ada.handle.try_acquire(&charge_under(quotas).cost(2)).await.is_ok();
+        granted_late += u32::from(is_granted && turn >= 1_000);
+    }
+    assert!((34..=72).contains(&granted_late), "{granted_late}");
+}
+
+#[tokio::test]
+async fn a_bare_key_shows_the_quotas_that_it_was_charged_under() {
+    let cases: [(&[&str], &[&str]); 4] = [
+        (&[], &["0 of 1/s"]),
+        (&["9/day burst 5"], &["2 of 9/day burst 5"]),
+        (&["30/month", "20/day"], &["4 of 20/day", "4 of 30/month"]),
+        (&["40/month", "20/day"], &["6 of 20/day", "6 of 40/month"]),
+    ];
+    on_each_store(async |store| {
+        let (ada, bare) = (Customer::new(store.clone()), Charge::key("ada"));
+        let admin = Customer::new(store).handle;
+        for (quotas, expected) in cases {
+            if !quotas.is_empty() {
+                ada.handle.try_acquire(&charge_under(quotas).cost(2)).await.unwrap();
+            }
+            let usages = admin.usage(&bare).await.unwrap();
+            let shown: Vec<_> =
+                usages.iter().map(|it| format!("{} of {}", it.used, it.quota)).collect();
+            assert_eq!(shown, expected);
+        }
+        admin.ban(&bare, secs(60)).await.unwrap();
+        assert!(admin.usage(&bare).await.unwrap().iter().all(|it| it.remaining == 0));
+        admin.reset(&bare).await.unwrap();
+        assert_eq!(used(&admin, &charge_under(&["40/month", "20/day"])).await, [0, 0]);
     })
     .await;
 }

@@ -59,6 +59,12 @@ pub struct Debit {
 
 pub type Debits = SmallVec<[Debit; 4]>;
 
+/// The debits of each charge, with the main one first.
+#[inline(always)]
+pub fn each_charge(debits: &[Debit]) -> impl Iterator<Item = &[Debit]> {
+    debits.chunk_by(|_, next| next.role != Role::Main)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// The key as the charge names it. Every charge has one, so a ban on it holds under any plan.
@@ -103,7 +109,7 @@ impl Charge {
     }
 
     /// Charges under `quota`, in place of the limit's own. A key whose quota changes keeps its
-    /// usage. If any customer may have a list of quotas, use [`plan`](Self::plan) for all of them.
+    /// usage, and so does one that moves to or from a [`plan`](Self::plan).
     #[inline]
     pub fn quota(mut self, quota: Quota) -> Self {
         self.debit.quota = Some(quota);
@@ -180,6 +186,6 @@ fn add_plan(debits: &mut Debits, main: &Debit, plan: &Plan) {
     };
     debits.push(debit(main.key.clone(), main_quota, Role::Main));
     for part in plan.parts().iter().filter(|part| !part.quota.is_unlimited()) {
-        debits.push(debit(main.key.with_suffix(&part.suffix), part.quota, role));
+        debits.push(debit(main.key.with_suffix(part.suffix.as_bytes()), part.quota, role));
     }
 }

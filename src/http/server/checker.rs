@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     answer::{Answer, Answering},
+    carry_over::{any_may_have_moved, carry_over},
     charge::{Charge, Debit, Debits},
     cors,
     grants::Grants,
@@ -28,7 +29,7 @@ pub enum Check {
     /// The usual answer, which leaves only headers to write.
     Passed(Notice),
     Answered(Answer),
-    /// It needs a store's reply, a lookup or a delay. Nothing has been charged.
+    /// It needs a store's reply, a lookup, a delay or usage from an earlier plan. Nothing has been charged.
     Later(Box<Unfinished>),
 }
 
@@ -58,8 +59,10 @@ impl Checker {
         let charge = first(request);
         // The usual case, kept clear of the cost of filling a list.
         match charge.only_debit().filter(|_| self.limits.len() == 1) {
-            Some(debit) => self.take_one_now(request, debit),
-            None => self.check_several_now(request, charge),
+            Some(debit) if !self.limits[0].plans.may_have_moved(slice::from_ref(debit)) => {
+                self.take_one_now(request, debit)
+            }
+            _ => self.check_several_now(request, charge),
         }
     }
 
@@ -75,6 +78,9 @@ impl Checker {
             if let Err(fault) = charge(request).add_to(&mut debits, index) {
                 return Check::Answered(self.answer(request).on_fault(index, fault));
             }
+        }
+        if any_may_have_moved(&self.limits, &debits) {
+            return later(&debits, self.limits.len(), None);
         }
         // A joint of a fixed size allocates nothing.
         match debits.len() {
@@ -179,6 +185,7 @@ impl Checker {
         if debits.is_empty() {
             return Ok(Vec::new());
         }
+        carry_over(&self.limits, debits).await;
         let joint = joint_of(&self.limits, debits);
         let outcome = match denied {
             Some(denied) => Err(denied.into()),

@@ -5,19 +5,21 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures_util::future::try_join_all;
 
 use super::{
+    carry_over::{carry_over, uncounted_keys},
     charge::{Charge, Debits, Role},
     charged::Charged,
     limit::{Limit, count_error, count_fallbacks, joint_of, key_of},
     refusal::explain,
+    usage::usage_of,
 };
 use crate::{Granted, StoreError, Usage, store::Stats};
 
 /// One limit of a layer, from [`RateLimitLayer::handle`](crate::RateLimitLayer::handle). It shows a
 /// key's usage, bans or unblocks the key, and charges it for work that does not come over HTTP.
 ///
-/// A key is named by the same [`Charge`] as the limit's function gives, with the same quota or plan,
-/// so both always mean the same key. Every call fails with a [`StoreError`] if the store is
-/// unavailable, or if the charge is one that the layer would answer with an error.
+/// A key is named by the same [`Charge`] as the limit's function gives, so both always mean the same
+/// key. Every call fails with a [`StoreError`] if the store is unavailable, or if
+/// the charge is one that the layer would answer with an error.
 ///
 /// ```
 /// use rateweir::{Charge, HttpLimit, Quota, RateLimitLayer};
@@ -40,24 +42,17 @@ pub struct LimitHandle {
 impl LimitHandle {
     /// How the key stands under each quota of the charge, in the order of its plan. An unlimited
     /// quota in a list is left out, and an exempt charge has none. Looking charges nothing.
+    ///
+    /// A charge that names no quota or plan shows each quota under which the key still has usage,
+    /// from the shortest period to the longest. If there is none, it shows the limit's own.
     pub async fn usage(&self, charge: &Charge) -> Result<Vec<Usage>, StoreError> {
-        let debits = self.debits(charge)?;
-        let usages = debits.iter().map(|debit| key_of(&self.limits, debit).usage());
-        let usages = try_join_all(usages).await?;
-        let (Some((&main, parts)), Some(last)) = (usages.split_first(), debits.last()) else {
-            return Ok(Vec::new());
-        };
-        Ok(match last.role {
-            Role::Main => vec![main],
-            Role::Twin => vec![under_ban(fuller(main, parts[0]), &main)],
-            Role::PlanPart => parts.iter().map(|&part| under_ban(part, &main)).collect(),
-        })
+        usage_of(&self.limits, &self.debits(charge)?).await
     }
 
-    /// Forgets the key's usage under the charge's quota or plan, and ends any ban or lockout.
+    /// Forgets the key's usage, under earlier plans too, and ends any ban or lockout.
     pub async fn reset(&self, charge: &Charge) -> Result<(), StoreError> {
-        let debits = self.debits(charge)?;
-        try_join_all(debits.iter().map(|debit| key_of(&self.limits, debit).reset())).await.map(drop)
+        let keys = self.all_keys(charge)?;
+        try_join_all(keys.iter().map(|debit| key_of(&self.limits, debit).reset())).await.map(drop)
     }
 
     /// Refuses the key for `duration`, under any quota or plan. An exempt charge has no key to ban,
@@ -72,15 +67,14 @@ impl LimitHandle {
     /// Ends a ban or a lockout. The key's usage stays, so a key that is still over its limit will be
     /// locked out again; [`reset`](Self::reset) clears that too.
     pub async fn unblock(&self, charge: &Charge) -> Result<(), StoreError> {
-        let debits = self.debits(charge)?;
-        try_join_all(debits.iter().map(|debit| key_of(&self.limits, debit).resume()))
-            .await
-            .map(drop)
+        let keys = self.all_keys(charge)?;
+        try_join_all(keys.iter().map(|debit| key_of(&self.limits, debit).resume())).await.map(drop)
     }
 
     /// Makes the charge now, or fails with [`StoreError::Denied`] and charges nothing.
     pub async fn try_acquire(&self, charge: &Charge) -> Result<Charged, StoreError> {
         let debits = self.debits(charge)?;
+        carry_over(&self.limits, &debits).await;
         let outcome = joint_of(&self.limits, &debits).try_acquire().await;
         self.charged(&debits, outcome)
     }
@@ -92,6 +86,7 @@ impl LimitHandle {
         timeout: Duration,
     ) -> Result<Charged, StoreError> {
         let debits = self.debits(charge)?;
+        carry_over(&self.limits, &debits).await;
         let outcome = joint_of(&self.limits, &debits).acquire_timeout(timeout).await;
         self.charged(&debits, outcome)
     }
@@ -107,6 +102,16 @@ impl LimitHandle {
         added.map(|()| debits).map_err(|fault| StoreError::Invalid(explain(fault).into()))
     }
 
+    /// The charge's own keys, and those on which other plans would have counted.
+    fn all_keys(&self, charge: &Charge) -> Result<Debits, StoreError> {
+        let mut keys = self.debits(charge)?;
+        if !keys.is_empty() {
+            let others = uncounted_keys(&self.limits, &keys, true);
+            keys.extend(others.into_iter().filter(|other| other.role != Role::Main));
+        }
+        Ok(keys)
+    }
+
     fn charged(
         &self,
         debits: &Debits,
@@ -116,22 +121,6 @@ impl LimitHandle {
         count_fallbacks(&self.limits, debits, &grants);
         Ok(Charged::new(&self.limits, debits, grants))
     }
-}
-
-/// Of two counts under one quota, the one that binds.
-fn fuller(one: Usage, other: Usage) -> Usage {
-    let load = |usage: &Usage| (usage.used, usage.debt, usage.pause_left);
-    if load(&other) > load(&one) { other } else { one }
-}
-
-/// A ban is kept on the main key, and holds for every quota.
-fn under_ban(mut usage: Usage, main: &Usage) -> Usage {
-    if !main.pause_left.is_zero() {
-        usage.remaining = 0;
-        usage.pause_left = usage.pause_left.max(main.pause_left);
-        usage.reset_after = usage.reset_after.max(main.pause_left);
-    }
-    usage
 }
 
 impl fmt::Debug for LimitHandle {

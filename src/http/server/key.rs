@@ -17,7 +17,7 @@ pub const MAX_KEY_BYTES: usize = 960;
 /// Any address fits, and so do most API keys.
 const INLINE_BYTES: usize = 48;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Key(SmallVec<[u8; INLINE_BYTES]>);
 
 impl Key {
@@ -85,11 +85,21 @@ impl Key {
         }
     }
 
-    pub fn with_suffix(&self, suffix: &str) -> Self {
+    pub fn with_suffix(&self, suffix: &[u8]) -> Self {
         let mut key = self.clone();
         key.0.push(b'\\');
-        key.0.extend_from_slice(suffix.as_bytes());
+        key.0.extend_from_slice(suffix);
         key
+    }
+
+    /// The suffix that made this key from `main`.
+    pub fn suffix_after(&self, main: &Self) -> &[u8] {
+        &self.0[main.0.len() + 1..]
+    }
+
+    #[inline]
+    pub fn has_address(&self) -> bool {
+        self.0.first() != Some(&b'@')
     }
 
     /// The address and the first `@` do not count.

@@ -7,6 +7,7 @@ use portable_atomic::AtomicU64;
 use super::{
     charge::{Debit, Role},
     http_limit::HttpLimit,
+    plan_watch::PlanWatch,
 };
 use crate::{
     Granted, Quota, SharedJointList, SharedKey, SharedLimiter, SharedStore, StoreError,
@@ -19,6 +20,7 @@ pub struct Limit {
     pub limiter: SharedLimiter,
     /// Takes the other debits. It has the same name, and so the same table of keys.
     plan_limiter: SharedLimiter,
+    pub plans: PlanWatch,
     // The layer counts these itself, since a limiter's refusal may end in a delay.
     refused: AtomicU64,
     failed: AtomicU64,
@@ -40,6 +42,7 @@ impl Limit {
             settings,
             limiter: builder.clone().build()?,
             plan_limiter: builder.build()?,
+            plans: PlanWatch::new(),
             refused: AtomicU64::new(0),
             failed: AtomicU64::new(0),
             fallback: AtomicU64::new(0),

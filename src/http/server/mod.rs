@@ -14,9 +14,13 @@ mod key;
 mod plan;
 
 // One limit.
+mod carry_over;
 mod charged;
 mod http_limit;
 mod limit;
+mod plan_watch;
+mod seen;
+mod usage;
 
 // What the application and the client are told.
 mod cors;

@@ -1,6 +1,6 @@
 //! Several quotas that apply to one key together.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::error::LayerError;
 use crate::Quota;
@@ -11,8 +11,8 @@ const MAX_QUOTAS: usize = 8;
 /// [`Charge::plan`](crate::Charge::plan).
 ///
 /// A key's usage is kept for each period. When the key moves to another plan, each new quota takes
-/// over the usage of the old one with the same period, wherever either stands in its list. From one
-/// single quota to another, usage follows whatever the periods are.
+/// over the usage of the old one with the same period, wherever either stands in its list.
+/// [The guide](crate::guide::http_plans) says what happens when the periods differ.
 ///
 /// With the `serde` feature it reads from one quota's text, or from a list of them.
 ///
@@ -69,9 +69,19 @@ fn suffix(quotas: &[Quota], index: usize) -> String {
     let size = |index: usize| (quotas[index].count(), quotas[index].burst(), index);
     let is_smaller = |&other: &usize| quotas[other].period() == period && size(other) < size(index);
     match (0..quotas.len()).filter(is_smaller).count() {
-        0 => period.as_nanos().to_string(),
-        rank => format!("{}.{rank}", period.as_nanos()),
+        0 => suffix_of_period(period),
+        rank => format!("{}.{rank}", suffix_of_period(period)),
     }
+}
+
+pub fn suffix_of_period(period: Duration) -> String {
+    period.as_nanos().to_string()
+}
+
+/// Those of the periods that most plans are made of.
+pub fn usual_suffixes() -> impl Iterator<Item = String> {
+    let texts = ["1 in flight", "1/s", "1/min", "1/h", "1/day", "1/7d", "1/month", "1/year"];
+    texts.into_iter().flat_map(str::parse).map(|quota: Quota| suffix_of_period(quota.period()))
 }
 
 impl From<Quota> for Plan {
