@@ -64,6 +64,7 @@ mod change;
 mod claims;
 mod decide;
 mod earlier_refusals;
+mod estimate;
 mod key_queue;
 mod leasing;
 mod locally;

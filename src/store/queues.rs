@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::contract::StoreKey;
 use crate::{
-    engine::{Rules, Turn},
+    engine::{Rules, Turn, meter::AnyMeter},
     local::{
         Entry, Position, Wakeups,
         queue::{Ahead, Queue},
@@ -30,38 +30,39 @@ struct Waiters {
     /// Those at the front for whom the store was last seen to have tokens. They all ask at once.
     /// One at a time, a line would move by one waiter a round trip, however many tokens there were.
     called: BTreeSet<Turn>,
-    /// As of the last refusal. The key may have a quota of its own, which only the store knows.
-    capacity: Option<u64>,
 }
 
 impl Queues {
+    /// There is a forecast only if the key's `meter` is known.
     pub fn enter(
         &self,
         key: &[u8],
         entry: &Entry<'_>,
         rules: &Rules,
+        meter: Option<&AnyMeter>,
         most: usize,
         now: Time,
     ) -> Option<Position> {
         let mut wakeups = Wakeups::default();
         let mut keys = self.keys.lock();
-        let Waiters { queue, called, capacity } = keys.entry(key.into()).or_default();
+        let Waiters { queue, called } = keys.entry(key.into()).or_default();
         called.remove(&entry.turn);
         let mut position = queue.enter(entry, &rules.quota, most, now, &mut wakeups);
-        let is_under_rules = *capacity == Some(rules.algorithm.counts(rules.quota).burst());
-        if let Some(position) = position.as_mut().filter(|_| is_under_rules) {
-            position.served_in = queue.forecast(entry, None, rules, now);
+        if let Some(position) = position.as_mut().filter(|_| meter.is_some()) {
+            position.served_in = queue.forecast(entry, meter, rules, now);
         }
         self.tidy(&mut keys, key);
         position
     }
 
-    pub fn note_capacity(&self, key: &[u8], capacity: u64) {
-        self.visit(key, |waiters, _| waiters.capacity = Some(capacity));
+    /// Whether any waiter that stands in another line is on its way to this key.
+    pub fn expects_anyone(&self, key: &[u8]) -> bool {
+        let expects = |queue: &Queue| queue.len() > queue.in_line().size_hint().0;
+        self.visit(key, |waiters, _| expects(&waiters.queue)).unwrap_or(false)
     }
 
     pub fn leave(&self, key: &[u8], turn: Turn) {
-        self.visit(key, |Waiters { queue, called, .. }, wakeups| {
+        self.visit(key, |Waiters { queue, called }, wakeups| {
             called.remove(&turn);
             queue.leave(turn, wakeups);
         });
@@ -70,7 +71,7 @@ impl Queues {
     /// What to leave for those who are senior to `turn`. Only if anyone waits does it `read`
     /// the rules and the time.
     pub fn ahead_of(&self, key: &[u8], turn: Turn, read: impl FnOnce() -> (Rules, Time)) -> Ahead {
-        let ahead = self.visit(key, |Waiters { queue, called, .. }, wakeups| {
+        let ahead = self.visit(key, |Waiters { queue, called }, wakeups| {
             let (rules, now) = read();
             queue.drop_lapsed(now, wakeups);
             // Its seniors are being charged at this moment, and must not count twice.
@@ -84,7 +85,7 @@ impl Queues {
 
     /// Once the first in line has been served, calls as many behind it as `remaining` will serve.
     pub fn call_next(&self, key: &[u8], served: Turn, remaining: u64) {
-        self.visit(key, |Waiters { queue, called, .. }, wakeups| {
+        self.visit(key, |Waiters { queue, called }, wakeups| {
             called.remove(&served);
             let mut line = queue.in_line();
             if !called.is_empty() || line.next().is_none_or(|(first, ..)| first != served) {

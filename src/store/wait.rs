@@ -15,17 +15,19 @@ use smallvec::SmallVec;
 
 use super::{
     background::Signal,
+    cache::aged,
     claims::Claims,
     decide::{decide, decide_now},
     earlier_refusals::EarlierRefusals,
     error::StoreError,
+    estimate::{estimate_each, needs_estimates},
     key_queue::KeyQueue,
     limit::KeyRef,
     request::{Part, Request, count},
 };
 use crate::{
     answer::{Denied, Wait},
-    engine::{Priority, Turn},
+    engine::{Mode, Priority, Turn},
     joint::attempt::Grants,
     units::{Nanos, Time},
     wait::{
@@ -78,11 +80,14 @@ async fn line_up(
     // Counts it among the waiters in each limit's stats, from its first refusal until it returns.
     let mut counted = None;
     let mut first_since = None;
+    let mut has_slept = false;
+    let mut timeout_to_judge = patience.timeout;
 
     loop {
         waiter.look(&waker);
         signal.clear();
         let sent_at = remote_time(parts);
+        let ahead_when_sent = has_slept.then(|| tokens_ahead(parts, turn));
         let repeated = earlier.repeat(parts, turn, sent_at).filter(|_| !may_overtake(&waiter));
         let answer = match refusal.take().or(repeated) {
             Some(denied) => Err(denied.into()),
@@ -90,7 +95,7 @@ async fn line_up(
                 decide(Request { parts, take: &|index, cost| waiter.request(index, cost) }).await
             }
         };
-        let denied = match answer {
+        let mut denied = match answer {
             Ok(decision) => {
                 claims.after_grant();
                 after_grant(parts, &decision.grants, turn, counted.is_some());
@@ -99,15 +104,22 @@ async fn line_up(
             Err(StoreError::Denied(denied)) => denied,
             Err(error) => return Err(error),
         };
-        if denied.is_fallback() {
+        // Seniors whose calls were on their way have counted twice: as charged, and as waiting.
+        if ahead_when_sent.is_some_and(|ahead| tokens_ahead(parts, turn) < ahead) {
+            continue;
+        }
+        let may_be_served = timeout_to_judge
+            .take()
+            .is_some_and(|timeout| !denied.is_fallback() && denied.wait() <= Wait::After(timeout));
+        if may_be_served && needs_estimates(parts) {
+            denied = look_at_each_key(parts, &queues, &waiter, denied).await;
+            waiter.look(&waker);
+        } else if denied.is_fallback() {
             // The call may have taken its whole timeout, which counts against the waiter's.
             waiter.look(&waker);
         }
         let next = waiter.refused(denied);
         let (key, _) = parts[denied.index()];
-        if let Some(remote) = key.limit.remote() {
-            remote.queues.note_capacity(key.key, denied.balance().capacity);
-        }
         if let Next::GiveUp(denied) = next {
             return Err(denied.into());
         }
@@ -124,12 +136,39 @@ async fn line_up(
             nap = Some(nap_of_first(denied, sent_at - *first_since.get_or_insert(sent_at)));
         }
         sleep_until_called(alarm, nap, &signal, &waker).await;
+        has_slept = true;
     }
+}
+
+/// Gives each queue an estimate of its key, and returns the longest refusal that is then known.
+async fn look_at_each_key(
+    parts: &[Part<'_>],
+    queues: &[KeyQueue<'_>],
+    waiter: &Waiter<'_>,
+    denied: Denied,
+) -> Denied {
+    let asked_at = remote_time(parts);
+    for (queue, estimate) in queues.iter().zip(estimate_each(parts).await) {
+        estimate.into_iter().for_each(|estimate| queue.go_by(estimate));
+    }
+    let peek = |index, cost| waiter.request(index, cost).in_mode(Mode::Peek);
+    let request = Request { parts, take: &peek };
+    let mut longest = aged(denied, remote_time(parts) - asked_at);
+    for (index, (queue, &(_, cost))) in queues.iter().zip(parts).enumerate() {
+        let refusal = queue.refusal(request.take_at(index, cost));
+        longest = longest.or_longer(refusal.map(|denied| denied.at(index)));
+    }
+    longest
 }
 
 /// At its deadline a waiter may pass its seniors, so what it was told behind them no longer holds.
 fn may_overtake(waiter: &Waiter<'_>) -> bool {
     waiter.request(0, 0).waiting.is_some_and(|waiting| waiting.may_overtake)
+}
+
+fn tokens_ahead(parts: &[Part<'_>], turn: Turn) -> u64 {
+    let each = parts.iter().filter_map(|(key, _)| Some(key.ahead_of(key.limit.remote()?, turn)));
+    each.fold(0, u64::saturating_add)
 }
 
 /// Remote keys all have one store, and so one clock.

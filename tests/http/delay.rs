@@ -3,7 +3,10 @@
 use axum::{Router, body::Body};
 use futures_util::future::join_all;
 use http::Response;
-use rateweir::*;
+use rateweir::{
+    store::{Replies, Step, Store, StoreFuture},
+    *,
+};
 use tokio::time::{Duration, Instant, sleep, sleep_until};
 use tower::{Layer, ServiceExt};
 
@@ -41,7 +44,8 @@ async fn delay_spaces_requests_up_to_a_bound_and_then_refuses() {
 async fn a_delayed_request_holds_no_permit_of_the_inner_service() {
     let builder =
         with(per_address("1/s")).clock(TokioClock::new()).enforcement(Enforcement::Delay(secs(9)));
-    let inner = tower::service_fn(async |_| Ok::<_, ()>(Response::new(Body::empty())));
+    let inner =
+        tower::service_fn(|_| std::future::ready(Ok::<_, ()>(Response::new(Body::empty()))));
     let service = builder.build().unwrap().layer(tower::limit::ConcurrencyLimit::new(inner, 1));
     let start = tokio::time::Instant::now();
     let timed = async |peer| {
@@ -119,6 +123,43 @@ async fn what_cannot_be_served_in_time_is_refused_at_once() {
         let (served, refused): (Vec<_>, Vec<_>) = outcomes.partition(|it| it.0 == 200);
         assert_eq!(served.len(), 600);
         assert_eq!(refused.iter().map(|it| it.1).max(), Some(Duration::ZERO));
+    }
+}
+
+/// A store outside the process, which takes this long to answer.
+struct Distant(MemoryStore, Duration);
+
+impl Store for Distant {
+    fn apply<'a>(&'a self, steps: &'a [Step<'a>], timeout: Duration) -> StoreFuture<'a, Replies> {
+        Box::pin(async move {
+            if !self.1.is_zero() {
+                sleep(self.1).await;
+            }
+            self.0.apply(steps, timeout).await
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_be_served_in_time_is_refused_at_once_on_a_remote_store() {
+    for (algorithm, each_sends, latency) in [
+        (Algorithm::TokenBucket, 30, ms(0)),
+        (Algorithm::TokenBucket, 30, ms(1)),
+        (Algorithm::TokenBucket, 60, ms(1)),
+        (Algorithm::FixedWindow, 60, ms(0)),
+        (Algorithm::SlidingLog, 60, ms(0)),
+    ] {
+        let clock = TokioClock::new();
+        let store =
+            SharedStore::with_clock(Distant(MemoryStore::with_clock(clock), latency), clock);
+        let limits = [per_address("10/s"), global("100/s")].map(|it| it.algorithm(algorithm));
+        let builder = limits.into_iter().fold(RateLimitLayer::builder(), LayerBuilder::limit);
+        let app = app(delaying(builder.store(store), ms(5_008)));
+        let send = |number: u32| tokio::spawn(timed(app.clone(), client(number / each_sends), "/"));
+        let outcomes = join_all((0..1_000).map(send)).await.into_iter().map(Result::unwrap);
+        let (served, refused): (Vec<_>, Vec<_>) = outcomes.partition(|it| it.0 == 200);
+        let late = refused.iter().filter(|it| it.1 > latency * 5).count();
+        assert_eq!((served.len(), late), (600, 0), "{algorithm:?}, {each_sends}, {latency:?}");
     }
 }
 

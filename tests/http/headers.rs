@@ -130,7 +130,7 @@ async fn a_browser_can_read_a_refusal_and_its_headers() {
         let service = ServiceBuilder::new()
             .layer(cors)
             .layer(with(global("1/min")).build().unwrap())
-            .service_fn(async |_| Ok::<_, ()>(Response::new(Body::empty())));
+            .service_fn(|_| std::future::ready(Ok::<_, ()>(Response::new(Body::empty()))));
         for (request, status) in
             [(preflight(), 200), (from_a_page(Method::GET), 200), (from_a_page(Method::GET), 429)]
         {

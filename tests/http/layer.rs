@@ -27,7 +27,8 @@ async fn a_client_who_obeys_retry_after_gets_through() {
 #[tokio::test]
 async fn clones_share_one_state_and_readiness_is_free() {
     let layer = with(per_address("2/s")).build().unwrap();
-    let inner = tower::service_fn(async |_| Ok::<_, ()>(Response::new(Body::empty())));
+    let inner =
+        tower::service_fn(|_| std::future::ready(Ok::<_, ()>(Response::new(Body::empty()))));
     let mut services = [layer.layer(inner), layer.clone().layer(inner), layer.layer(inner).clone()];
     for (service, status) in services.iter_mut().zip([200, 200, 429]) {
         for _ in 0..5 {
@@ -197,7 +198,8 @@ fn bad_settings_are_named() {
 
 #[tokio::test]
 async fn a_refused_request_keeps_no_permit_of_the_inner_service() {
-    let inner = tower::service_fn(async |_| Ok::<_, ()>(Response::new(Body::empty())));
+    let inner =
+        tower::service_fn(|_| std::future::ready(Ok::<_, ()>(Response::new(Body::empty()))));
     let layer = with(global("0/s")).build().unwrap();
     let mut refused = layer.layer(tower::limit::ConcurrencyLimit::new(inner, 1));
     let mut other = refused.clone();
