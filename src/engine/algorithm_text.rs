@@ -1,10 +1,10 @@
 //! An algorithm as text, for configuration files.
 
-use alloc::{format, string::String};
+use alloc::string::String;
 use core::{fmt, str::FromStr};
 
 use super::Algorithm;
-use crate::quota::{Quota, QuotaError};
+use crate::quota::{QuotaError, parse_length};
 
 impl FromStr for Algorithm {
     type Err = QuotaError;
@@ -22,11 +22,7 @@ impl FromStr for Algorithm {
             return Ok(Self::LeakyBucket { delay_after });
         }
         if let Some(period) = letters.strip_prefix("warmup") {
-            if period == "0ns" {
-                return Ok(Self::WarmUp(Default::default()));
-            }
-            let quota: Quota = format!("1/{period}").parse().map_err(|_| unknown())?;
-            return Ok(Self::WarmUp(quota.period()));
+            return Ok(Self::WarmUp(parse_length(period).ok_or_else(unknown)?.into()));
         }
         match letters.as_str() {
             "tokenbucket" => Ok(Self::TokenBucket),
@@ -50,7 +46,7 @@ impl fmt::Display for Algorithm {
             Self::FixedWindow => f.write_str("fixed_window"),
             Self::SlidingWindow => f.write_str("sliding_window"),
             Self::SlidingLog => f.write_str("sliding_log"),
-            Self::WarmUp(period) if period.subsec_nanos() == 0 && !period.is_zero() => {
+            Self::WarmUp(period) if period.subsec_nanos() == 0 => {
                 write!(f, "warm_up {}s", period.as_secs())
             }
             Self::WarmUp(period) => write!(f, "warm_up {}ns", period.as_nanos()),

@@ -23,7 +23,7 @@ use crate::{
 
 /// The state has been advanced to `now`.
 pub fn change_quota(state: &mut LimitState, algorithm: Algorithm, quota: Quota, now: Time) {
-    if state.quota.is_identical(&quota) {
+    if state.quota == quota {
         return;
     }
     state.quota = quota;

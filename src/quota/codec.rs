@@ -1,4 +1,4 @@
-//! A quota in bytes. Unlike its text, they tell a share from a quota with the same rate.
+//! A quota in bytes.
 
 use alloc::string::ToString;
 

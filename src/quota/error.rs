@@ -34,8 +34,10 @@ pub(super) enum Cause {
         "the period, once the count is whole, is longer than 10 years; use a quota like `1/year`"
     )]
     PeriodTooLong,
-    #[error("a quota cannot be split across zero nodes; pass 1 or more")]
+    #[error("a quota cannot be split across zero nodes; pass 1 or more, as in `100/s split 7`")]
     ZeroNodes,
+    #[error("{0:?} is not a number of nodes; write a share like `100/s split 7`")]
+    BadNodes(String),
     #[error("the quota is empty; write it like `10/s` or `unlimited`")]
     Empty,
     #[error("the quota is longer than 256 bytes; write it like `10/s burst 50`")]

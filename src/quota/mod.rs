@@ -15,6 +15,7 @@ use core::{
 };
 
 use self::error::Cause;
+pub(crate) use self::parse::parse_length;
 pub use self::{calendar::Calendar, error::QuotaError};
 use crate::units::{Nanos, Rate, Tokens};
 
@@ -40,8 +41,9 @@ pub(crate) const MAX_PERIOD: Nanos = Nanos::DAY.times(3660);
 /// # Text
 ///
 /// A quota parses from text such as `10/s`, `100 per minute`, `60 rpm`, `5/15m`, `12.5/s`, `1k/s`,
-/// `512KiB/s`, `10/s burst 50`, `1000/month`, `8 in flight` or `unlimited`, up to 256 bytes long.
-/// The `serde` feature uses the same text.
+/// `512KiB/s`, `10/s burst 50`, `100/s split 7`, `1000/month`, `8 in flight` or `unlimited`, up to
+/// 256 bytes long. What it prints parses as the same quota, and two quotas are equal when they print
+/// the same. The `serde` feature uses the same text.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Quota(pub(crate) Kind);
 
@@ -54,14 +56,14 @@ pub(crate) enum Kind {
 }
 
 /// A count for each period of a fixed length.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Steady {
     /// In lowest terms, which keeps a bucket's numbers small.
     pub rate: Rate,
     /// What `rate` was divided by.
     scale: u64,
     pub burst: Tokens,
-    /// How many times [`Quota::split`] lengthened the period to keep the count whole.
+    /// How many times the period was lengthened to make a share or a decimal count whole.
     stretch: u64,
 }
 
@@ -155,9 +157,8 @@ impl Quota {
     /// One node's share of this quota. The shares together never admit more than the whole would,
     /// unless a share is below one token, which is then rounded up to one.
     ///
-    /// A bucket gets its exact share of the rate, and the share prints as that rate. A window or a
-    /// log keeps the period of the whole, and its count is rounded down. Text holds only the rate,
-    /// so send the whole quota to each node and split it there.
+    /// A bucket gets its exact share of the rate. A window or a log keeps the period of the whole,
+    /// and its count is rounded down.
     ///
     /// # Errors
     ///
@@ -167,9 +168,9 @@ impl Quota {
     /// use rateweir::{FixedWindow, Quota, RateLimiter};
     ///
     /// let share = Quota::per_second(100).split(8)?;
-    /// assert_eq!(share, "12.5/s".parse()?);
-    /// assert_eq!(share.to_string(), "25/2s burst 12");
+    /// assert_eq!(share.to_string(), "12.5/s");
     /// assert_eq!(FixedWindow::new(share).available(), 12);
+    /// assert_eq!(Quota::per_second(100).split(7)?.to_string(), "100/s split 7");
     /// # Ok::<(), rateweir::QuotaError>(())
     /// ```
     pub fn split(self, nodes: u64) -> Result<Self, QuotaError> {
@@ -236,15 +237,10 @@ impl Quota {
         matches!(self.0, Kind::Unlimited)
     }
 
-    /// Unlike `==`, it tells a share from a quota that only has the same rate.
+    /// The same as `==`.
     #[inline]
     pub(crate) fn is_identical(&self, other: &Self) -> bool {
-        match (&self.0, &other.0) {
-            (Kind::Steady(one), Kind::Steady(other)) => {
-                one == other && one.stretch == other.stretch
-            }
-            (one, other) => one == other,
-        }
+        self == other
     }
 
     pub(crate) const fn steady(count: u64, period: Nanos) -> Self {
@@ -301,19 +297,9 @@ impl Steady {
     }
 }
 
-// Two quotas are equal when they print the same.
-impl PartialEq for Steady {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        self.rate == other.rate && self.scale == other.scale && self.burst == other.burst
-    }
-}
-
-impl Eq for Steady {}
-
 impl Hash for Steady {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.rate.count, self.rate.period, self.scale, self.burst).hash(state);
+        (self.rate.count, self.rate.period, self.scale, self.burst, self.stretch).hash(state);
     }
 }
 

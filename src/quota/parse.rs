@@ -3,7 +3,7 @@
 use alloc::{format, string::String, vec::Vec};
 use core::str::FromStr;
 
-use super::{Calendar, Kind, MAX_COUNT, Quota, QuotaError, Steady, error::Cause};
+use super::{Calendar, Kind, MAX_COUNT, MAX_PERIOD, Quota, QuotaError, Steady, error::Cause};
 use crate::units::Nanos;
 
 const MAX_TEXT: usize = 256;
@@ -105,6 +105,15 @@ impl FromStr for Quota {
 }
 
 fn parse_without_burst(text: &str) -> Result<Quota, QuotaError> {
+    let Some((whole, nodes)) = split_at_word(text, "split") else {
+        return parse_unsplit(text);
+    };
+    let nodes = nodes.trim_start_matches([' ', '=', ':']);
+    let nodes = nodes.replace('_', "").parse().map_err(|_| Cause::BadNodes(nodes.into()))?;
+    parse_unsplit(whole.trim_end_matches([' ', ',', ';']))?.split(nodes)
+}
+
+fn parse_unsplit(text: &str) -> Result<Quota, QuotaError> {
     for ending in ["in flight", "in-flight", "at once"] {
         if let Some(places) = strip_ending(text, ending) {
             return Ok(Quota::in_flight(parse_whole("count", places)?));
@@ -183,7 +192,7 @@ fn parse_count(text: &str) -> Result<Decimal, Cause> {
 }
 
 /// Whether the number looks like `1.000` or `250.000`, which much of the world writes for thousands.
-fn may_mark_thousands(number: &str) -> bool {
+pub(super) fn may_mark_thousands(number: &str) -> bool {
     number.split_once('.').is_some_and(|(whole, decimals)| {
         (1..=3).contains(&whole.len())
             && !whole.starts_with('0')
@@ -225,6 +234,12 @@ fn unit_size(unit: &str) -> Option<u128> {
 fn unit_error(text: &str, unit: &str) -> Cause {
     let is_bits = ["b", "bit", "bits"].iter().any(|bits| strip_ending(unit, bits).is_some());
     if is_bits { Cause::Bits(text.into()) } else { Cause::BadCount(text.into()) }
+}
+
+/// A length of time in small letters, from zero up to the longest period.
+pub(crate) fn parse_length(text: &str) -> Option<Nanos> {
+    let nanos = parse_period(text).ok().filter(|_| !text.is_empty())?;
+    u64::try_from(nanos).ok().map(Nanos).filter(|&length| length <= MAX_PERIOD)
 }
 
 /// The nanoseconds in a period such as `min`, `1.5s` or `1h 30m`.

@@ -1,4 +1,7 @@
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use proptest::prelude::*;
 use rateweir::*;
@@ -34,6 +37,7 @@ fn parses_as_people_write() {
         ("3 operations per 2 hrs", (3, secs(7200), 3)),
         ("1k/s", (1000, secs(1), 1000)),
         ("1.5M tokens/day", (1_500_000, secs(86_400), 1_500_000)),
+        ("2G/s burst 1.5k", (2_000_000_000, secs(1), 1_500)),
         ("5 MB/s", (5_000_000, secs(1), 5_000_000)),
         ("5MBps", (5_000_000, secs(1), 5_000_000)),
         ("2 megabytes per second", (2_000_000, secs(1), 2_000_000)),
@@ -42,6 +46,9 @@ fn parses_as_people_write() {
         ("5 per 2 µs", (5, NS * 2_000, 5)),
         ("1000/month", (1000, secs(30 * 86_400), 1000)),
         ("8 In Flight", (8, Duration::ZERO, 8)),
+        ("100/s split 7", (100, secs(7), 14)),
+        ("12.5/s, SPLIT: 1_000; burst 3", (1, secs(80), 3)),
+        ("1000/month split 7", (142, secs(30 * 86_400), 142)),
         ("0.5/s", (1, secs(2), 1)),
         (".25/h", (1, secs(4 * 3600), 1)),
         ("1_000/hour", (1000, secs(3600), 1000)),
@@ -96,6 +103,7 @@ fn errors_name_the_cause_and_show_a_good_form() {
         ("10/0", "period is zero"),
         ("10/60", "not a length of time"),
         ("10/1 5m", "not a length of time"),
+        ("10/ds", "not a length of time"),
         ("10/fortnight", "not a length of time"),
         ("1/18446744073709551615s 1000ms", "10 years"),
         ("1/11y", "10 years"),
@@ -104,6 +112,11 @@ fn errors_name_the_cause_and_show_a_good_form() {
         ("1000000000000001/s", "count is too large"),
         ("9999999999999999999999999999999999999999999/s", "count is too large"),
         ("1/s burst 1000000000000001", "burst is too large"),
+        ("1/s split", "number of nodes"),
+        ("1/s split 1.5", "number of nodes"),
+        ("1/s split 2 split 2", "number of nodes"),
+        ("1/s burst 4 split 2", "not a whole number"),
+        ("1/s split 0", "zero nodes"),
         ("1/s burst", "not a whole number"),
         ("1/s burst 1.5", "not a whole number"),
         (&format!("{:257}", "1/s"), "256 bytes"),
@@ -135,10 +148,22 @@ fn displays_in_the_largest_exact_unit() {
         "3/month",
         "3/calendar week",
         "8 in flight",
+        "12.5/s",
+        "12.5/s burst 25",
+        "25/2s burst 12",
+        "0.05/min",
+        "0.125/s",
+        "1.1250/s",
+        "0.000001/s",
+        "1/s split 128",
+        "100/s split 7",
+        "100/15min split 7 burst 3",
+        "1/ns split 300000000000000000",
     ] {
         assert_eq!(quota(text).to_string(), text);
     }
     assert_eq!(format!("{:?}", Quota::per_hour(2)), "Quota(2/h)");
+    assert_eq!(format!("{:?}", Calendar::MONTH), "Calendar(month)");
 }
 
 #[test]
@@ -217,10 +242,19 @@ fn algorithms_parse_and_print() {
     {
         assert_eq!(algorithm.to_string().parse(), Ok(algorithm));
     }
+    for (text, period) in
+        [("warm_up 0s", 0), ("warm_up 90s", 90), ("warm_up 316224000s", 316_224_000)]
+    {
+        assert_eq!(text.parse(), Ok(Algorithm::WarmUp(secs(period))));
+        assert_eq!(Algorithm::WarmUp(secs(period)).to_string(), text);
+    }
+    assert_eq!("warm_up 0ns".parse(), Ok(Algorithm::WarmUp(secs(0))));
     for text in ["SlidingLog", "sliding-log", " Sliding Log\r\n"] {
         assert_eq!(text.parse(), Ok(Algorithm::SlidingLog));
     }
-    for text in ["gcra", "warm_up", "leaky_bucket delay_after -1"] {
+    for text in
+        ["gcra", "warm_up", "warm_up 11y", "warm_up 3s split 2", "leaky_bucket delay_after -1"]
+    {
         assert!(text.parse::<Algorithm>().unwrap_err().to_string().contains("token_bucket"));
     }
 }
@@ -228,8 +262,10 @@ fn algorithms_parse_and_print() {
 #[cfg(feature = "serde")]
 #[test]
 fn serde_uses_the_text() {
+    assert_eq!(serde_json::to_string(&Algorithm::SlidingLog).unwrap(), r#""sliding_log""#);
+    assert_eq!(serde_json::from_str::<Algorithm>(r#""warm_up 4s""#).unwrap(), WARM_UP);
     let share = Quota::per_second(100).split(8).unwrap();
-    assert_eq!(serde_json::to_string(&share).unwrap(), r#""25/2s burst 12""#);
+    assert_eq!(serde_json::to_string(&share).unwrap(), r#""12.5/s""#);
     assert_eq!(serde_json::from_str::<Quota>(r#""12.5/S""#).unwrap(), share);
     assert!(serde_json::from_str::<Quota>("100").unwrap_err().to_string().contains("100/min"));
     assert!(serde_json::from_str::<Quota>(r#""1,5/s""#).unwrap_err().to_string().contains("comma"));
@@ -244,6 +280,47 @@ proptest! {
         let original = Quota::new(count, Duration::from_nanos(period)).unwrap().with_burst(burst);
         prop_assert_eq!(original.to_string().parse(), Ok(original));
     }
+
+    #[test]
+    fn a_share_that_is_printed_and_parsed_behaves_the_same(
+        count in prop_oneof![0..3_000u64, 0..=MAX / 10_000],
+        decimals in prop_oneof![Just(0), 0..10_000u32],
+        period in proptest::sample::select(&["7ns", "ms", "s", "90s", "h"][..]),
+        burst in proptest::option::of(0..500u64),
+        splits in proptest::collection::vec(prop_oneof![1..17u64, 1..2_000u64], 0..3),
+    ) {
+        let whole = quota(&format!("{count}.{decimals:04}/{period}"));
+        let whole = burst.map_or(whole, |burst| whole.with_burst(burst));
+        // A share that would take over ten years is refused.
+        let share = splits.iter().fold(whole, |share, &nodes| share.split(nodes).unwrap_or(share));
+        let parsed = quota(&share.to_string());
+        prop_assert_eq!(parsed, share);
+        for algorithm in ALL {
+            prop_assert_eq!(answers(algorithm, parsed), answers(algorithm, share));
+        }
+        #[cfg(feature = "serde")]
+        prop_assert_eq!(serde_json::from_value::<Quota>(serde_json::json!(share)).unwrap(), share);
+    }
+}
+
+/// What a limit says as it is used up twice. That shows its capacity, its rate and its window.
+fn answers(algorithm: Algorithm, quota: Quota) -> [Result<Balance, Denied>; 2] {
+    let (mut state, rules) = (engine::LimitState::new(), engine::Rules::new(algorithm, quota));
+    let take = engine::Operation::Take(engine::Take::between(1, MAX));
+    [0, 1].map(|now| {
+        engine::apply(&mut state, now, &rules, &take).into_result().map(|it| it.balance())
+    })
+}
+
+#[test]
+fn quotas_of_one_rate_and_different_windows_are_not_equal() {
+    let (decimal, longer) = (quota("12.5/s"), quota("25/2s burst 12"));
+    assert_ne!(decimal, longer);
+    assert_eq!(decimal, quota("100/s split 8"));
+    for window in WINDOWS {
+        assert_eq!([decimal, longer].map(|it| window.counts(it)), ["12/s", "25/2s"].map(quota));
+    }
+    assert_eq!(Algorithm::TokenBucket.counts(decimal), decimal);
 }
 
 #[test]
@@ -251,5 +328,21 @@ fn each_prefix_of_bytes_has_its_size() {
     for (prefix, power) in ["K", "M", "G", "T"].into_iter().zip(1..) {
         assert_eq!(quota(&format!("1 {prefix}B/s")).count(), 1_000u64.pow(power));
         assert_eq!(quota(&format!("1 {prefix}iB/s")).count(), 1_024u64.pow(power));
+    }
+}
+
+#[test]
+fn different_quotas_are_different_keys_of_a_map() {
+    let mut texts =
+        vec!["10/s", "20/2s burst 10", "10/s burst 9", "12.5/s", "25/2s burst 12", "10/month"];
+    if cfg!(feature = "time-zones") {
+        texts.extend(["10/month in Europe/Berlin", "10/month in Asia/Tokyo"]);
+    }
+    let hash = |text| BuildHasherDefault::<DefaultHasher>::default().hash_one(quota(text));
+    for one in &texts {
+        for other in &texts {
+            assert_eq!(quota(one) == quota(other), one == other, "{one} and {other}");
+            assert_eq!(hash(one) == hash(other), one == other, "{one} and {other}");
+        }
     }
 }

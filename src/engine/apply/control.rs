@@ -58,7 +58,7 @@ impl Limit<'_> {
     pub(super) fn set_quota(&mut self, quota: Option<Quota>, lasts: Option<Duration>) {
         let default = self.rules.quota;
         let until = lasts.map(|lasts| self.now + Nanos::from(lasts));
-        let own = quota.filter(|quota| self.rules.is_named || !quota.is_identical(&default));
+        let own = quota.filter(|quota| self.rules.is_named || *quota != default);
         let own = own.filter(|_| until != Some(self.now)).map(|quota| OwnQuota { quota, until });
         if own.is_some() || self.state.extras.is_some() {
             self.state.extras_mut().own_quota = own;
