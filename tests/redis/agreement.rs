@@ -418,6 +418,19 @@ async fn a_leaky_bucket_makes_up_for_a_late_timer() {
 }
 
 #[tokio::test]
+async fn debt_under_a_smaller_quota_adds_to_what_is_remembered() {
+    let server = Server::running();
+    for algorithm in COUNTING {
+        let mut twins = twins(&server, "n", algorithm).await;
+        let settle = Operation::Settle { receipt: Receipt::unrefundable(0), actual: 30 };
+        _ = twins.ask(quota("100/day"), take(60)).await;
+        _ = twins.ask(quota("10/day"), settle).await;
+        let [_, redis] = twins.ask(quota("100/day"), take(11)).await;
+        assert_eq!(redis.unwrap_err().balance().remaining, 10);
+    }
+}
+
+#[tokio::test]
 async fn more_periods_than_are_remembered_count_as_exhausted() {
     let server = Server::running();
     for algorithm in WINDOWS {

@@ -112,7 +112,7 @@ impl Limit<'_> {
 
     /// Runs `look` on the limit under the caller's quota, and leaves the state where it was.
     fn without_moving<T>(&mut self, look: impl FnOnce(&mut Limit<'_>) -> T) -> T {
-        if self.quota.is_unlimited() || self.state.quota.is_identical(&self.quota) {
+        if self.quota.is_unlimited() || self.state.quota == self.quota {
             return look(self);
         }
         let mut moved = Limit { state: &mut self.state.clone(), ..*self };
@@ -137,6 +137,9 @@ impl Limit<'_> {
         if cost > Tokens::ZERO && self.state.meter.rate().is_some() {
             charge(&mut self.state.meter, self.state.extras.as_deref_mut(), self.now, cost);
             self.remember_charge(cost);
+            if let Some(extras) = &mut self.state.extras {
+                extras.remembered.add_window_debt(&self.state.meter, self.now, cost);
+            }
         }
     }
 

@@ -76,6 +76,17 @@ impl Remembered {
         }
     }
 
+    /// Adds debt that the present window has just been charged to a remembered one of its period.
+    /// A later change takes only the larger of the two, and would lose it.
+    pub fn add_window_debt(&mut self, present: &AnyMeter, now: Time, debt: Tokens) {
+        let is_window = matches!(present, AnyMeter::FixedWindow(_) | AnyMeter::SlidingWindow(_));
+        if let Some(known) =
+            self.meters.iter_mut().find(|known| is_window && known.is_like(present))
+        {
+            known.charge(now, debt);
+        }
+    }
+
     /// Forgets everything but work that is still running.
     pub fn forget(&mut self) {
         self.meters.retain(|meter| matches!(meter, AnyMeter::InFlight(_)));

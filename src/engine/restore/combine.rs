@@ -71,14 +71,17 @@ fn add_remembered_debt(ours: &mut Remembered, theirs: &Remembered, now: Time) {
     }
 }
 
-/// A remembered log is one entry, and has no debt.
+/// A remembered log is one entry, and leaves debt out, since that counts on top of it.
 fn add_to_remembered(meter: &mut AnyMeter, other: &AnyMeter, now: Time) {
-    if let AnyMeter::SlidingLog(log) = meter {
-        log.rate.count += other.used(now);
-    }
-    add_usage(meter, other, now);
-    if let AnyMeter::SlidingLog(log) = meter {
-        *log = log.summary();
+    let are_alike = meter.is_like(other);
+    match (meter, other) {
+        (AnyMeter::SlidingLog(ours), AnyMeter::SlidingLog(theirs)) if are_alike => {
+            let theirs = theirs.summary();
+            ours.rate.count += theirs.used(now);
+            add_log(ours, &theirs, now);
+            *ours = ours.summary();
+        }
+        (meter, _) => add_usage(meter, other, now),
     }
 }
 

@@ -11,6 +11,7 @@ local function add_usage(limit, cost)
   if cost > 0 and meter.has_rate then
     Take.charge({ meter = meter, extras = next(extras) and extras, at = now }, cost)
     limit:remember_charge(cost)
+    if extras.remembered then need('extras/remembered').add_window_debt(extras, meter, cost) end
   end
 end
 

@@ -66,6 +66,14 @@ function Remembered.follow(extras, present, cost)
   if not present:holds_less_than(known, now) then Remembered.take_like(extras, known) end
 end
 
+-- Adds debt that the present window has just been charged to a remembered one of its period.
+function Remembered.add_window_debt(extras, present, debt)
+  if present.kind ~= 'fixed_window' and present.kind ~= 'sliding_window' then return end
+  for _, known in ipairs(extras.remembered) do
+    if known:is_like(present) then known:charge(now, debt) end
+  end
+end
+
 -- Forgets everything but work that is still running.
 function Remembered.forget(extras)
   retain(extras, function(meter) return meter.kind == 'in_flight' end)
