@@ -202,3 +202,14 @@ fn charges_under_a_smaller_quota_add_to_the_usage_that_is_remembered() {
         assert_eq!(limiter.available(), 500);
     });
 }
+
+#[test]
+fn the_end_of_a_quota_for_a_while_neither_lengthens_a_wait_nor_cuts_a_pause_short() {
+    each(&[Algorithm::TokenBucket], quota("10/s"), |limiter, _| {
+        limiter.set_quota_for(quota("1/s"), secs(60));
+        limiter.try_acquire(1).unwrap();
+        assert_eq!(wait_for(&limiter, 1), Some(secs(1)));
+        limiter.pause(secs(90));
+        assert_eq!(wait_for(&limiter, 1), Some(secs(90)));
+    });
+}

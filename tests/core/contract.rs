@@ -219,3 +219,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn answers_show_their_figures_when_debugged() {
+    let bucket = TokenBucket::with_clock(quota("10/s"), ManualClock::new());
+    assert_eq!(
+        format!("{:?}", [7, 5].map(|cost| bucket.try_acquire(cost))),
+        "[Ok(Granted { cost: 7, remaining: 3, reset_after: 700ms }), \
+         Err(Denied { reason: Exhausted, retry_after: Some(200ms), index: 0 })]"
+    );
+}
+
+#[test]
+fn a_key_with_work_in_flight_is_never_forgotten() {
+    let builder = KeyedLimiter::<u8>::builder(quota("1 in flight")).clock(ManualClock::new());
+    let keys = builder.max_keys(4).build();
+    let permits: Vec<_> = (0..=255).map(|key| keys.try_acquire(&key, 1)).collect();
+    assert_eq!((permits.iter().flatten().count(), keys.evicted()), (4, 0));
+}

@@ -90,3 +90,27 @@ fn a_partial_or_a_late_refund_leaves_a_block_alone() {
         }
     }
 }
+
+#[test]
+fn requests_during_a_block_do_not_lengthen_it_even_if_the_tokens_take_longer() {
+    let (limiter, clock) = guard(Algorithm::TokenBucket);
+    let key = limiter.key(&1).with_quota(quota("1/h"));
+    key.try_acquire(1).unwrap();
+    for left in [60, 50, 40] {
+        assert_eq!(key.try_acquire(1).unwrap_err().reason(), Reason::Exhausted);
+        assert_eq!(key.usage().pause_left, secs(left));
+        clock.advance(secs(10));
+    }
+}
+
+#[test]
+fn a_refund_that_gives_nothing_back_leaves_a_block_alone() {
+    let (limiter, clock) = guard(WARM_UP);
+    let key = limiter.key(&1);
+    let first = key.try_acquire(1).unwrap();
+    clock.advance(wait_for(&key, 1).unwrap());
+    key.try_acquire(1).unwrap();
+    key.try_acquire(1).unwrap_err();
+    key.settle(first, 0);
+    assert_eq!(key.usage().pause_left, secs(60));
+}

@@ -6,8 +6,11 @@ mod changes;
 mod clocks;
 mod contract;
 mod control;
+mod engine_calls;
 #[cfg(feature = "tokio")]
 mod fairness;
+#[cfg(feature = "tokio")]
+mod forecasts;
 #[cfg(feature = "tokio")]
 mod in_flight;
 mod joint;
@@ -17,9 +20,12 @@ mod models;
 #[cfg(feature = "tokio")]
 mod pacing;
 mod quota;
+mod refunds;
+mod remembered;
 mod reserving;
 mod seams;
 mod server_count;
+mod slowdown;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(feature = "tokio")]

@@ -2,7 +2,7 @@
 
 use rateweir::*;
 
-use crate::support::*;
+use crate::{engine_calls::Stored, support::*};
 
 fn left(remaining: u64, seconds: u64, in_flight: u64) -> ServerCount {
     ServerCount { remaining, reset_after: Some(secs(seconds)), in_flight }
@@ -89,4 +89,45 @@ fn a_slowdown_deepens_recovers_and_never_passes_the_quota() {
         clock.advance(secs(10));
         assert_eq!(drain(&limiter), 100);
     });
+}
+
+#[test]
+fn resets_within_a_second_of_each_other_are_the_same_one_and_the_earlier_is_true() {
+    for (reset, available, wait) in [
+        (secs(19) - NS, 5, secs(20)),
+        (secs(19), 2, secs(19)),
+        (secs(21), 2, secs(20)),
+        (secs(21) + NS, 2, secs(21) + NS),
+    ] {
+        each(&[Algorithm::TokenBucket], quota("100/s"), |limiter, _| {
+            limiter.sync(left(5, 20, 0));
+            limiter.sync(ServerCount { remaining: 2, reset_after: Some(reset), in_flight: 0 });
+            assert_eq!((drain(&limiter), wait_for(&limiter, 1)), (available, Some(wait)));
+        });
+    }
+}
+
+#[test]
+fn a_refund_of_another_limiters_grant_does_not_restore_the_count() {
+    each(&COUNTING, quota("100/s"), |limiter, clock| {
+        limiter.sync(left(10, 20, 0));
+        limiter.try_acquire(6).unwrap();
+        limiter.settle(TokenBucket::with_clock(quota("9/s"), clock).try_acquire(5).unwrap(), 0);
+        assert_eq!(limiter.available(), 4);
+    });
+}
+
+#[test]
+fn a_server_that_refills_continuously_charges_nothing_where_there_is_no_count_to_lower() {
+    let none_left = ServerCount { remaining: 0, reset_after: None, in_flight: 0 };
+    for (algorithm, text) in [(WARM_UP, "10/s"), (Algorithm::TokenBucket, "10 in flight")] {
+        each(&[algorithm], quota(text), |limiter, _| {
+            limiter.sync(none_left);
+            assert!(limiter.try_acquire(10).is_ok());
+        });
+    }
+    let key = Stored::new(Algorithm::TokenBucket, "10/s");
+    key.try_acquire(1).unwrap();
+    key.under("unlimited").sync(none_left);
+    assert_eq!(key.available(), 9);
 }

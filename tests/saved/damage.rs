@@ -65,16 +65,84 @@ fn a_fault_in_the_last_key_restores_none() {
 }
 
 /// Puts `number` in place of the one that covers `at`. Each ends with a byte below 128.
-fn replace_number(bytes: &mut Vec<u8>, at: usize, mut number: u128) {
+fn replace_number(bytes: &mut Vec<u8>, at: usize, number: u128) {
     let start = bytes[..at].iter().rposition(|&byte| byte < 128).map_or(0, |last| last + 1);
     let end = bytes[at..].iter().position(|&byte| byte < 128).map_or(at, |last| at + last);
+    bytes.splice(start..=end, encode(number));
+}
+
+fn encode(mut number: u128) -> Vec<u8> {
     let mut encoded = Vec::new();
     while number >= 128 {
         encoded.push(number as u8 | 128);
         number >>= 7;
     }
     encoded.push(number as u8);
-    bytes.splice(start..=end, encoded);
+    encoded
+}
+
+const SECOND: u128 = 1_000_000_000;
+const TEN_YEARS: u128 = 3_660 * 86_400 * SECOND;
+/// A steady quota: its count, period, burst, and the parts that it is a share of.
+const TEN_A_SECOND: &[u128] = &[1, 10, SECOND, 10, 1];
+const NO_EXTRAS: &[u128] = &[0];
+
+/// Whether a direct limiter reads these numbers as a save. They are its algorithm, the time, its
+/// quota, its usage and its extras.
+fn is_sound(algorithm: Algorithm, numbers: &[&[u128]]) -> bool {
+    let body = numbers.concat().into_iter().flat_map(encode);
+    let saved =
+        Saved::from_bytes(with_checksum(b"RWLS\x01\x02".iter().copied().chain(body).collect()));
+    let limiter = AnyLimiter::with_clock(quota("10/s"), algorithm, ManualClock::new());
+    match limiter.restore(&saved.unwrap()) {
+        Ok(()) => true,
+        Err(SavedError::Damaged(_)) => false,
+        Err(other) => panic!("{other}"),
+    }
+}
+
+#[test]
+fn a_quota_that_could_not_be_made_is_damage() {
+    let reads = |(count, period, parts)| {
+        is_sound(
+            Algorithm::TokenBucket,
+            &[&[1, 0], &[1, count, period, 10, parts], &[0, 0], NO_EXTRAS],
+        )
+    };
+    for sound in [(0, SECOND, 1), (10, 3 * SECOND, 3), (10, 1, 1), (10, TEN_YEARS, 1)] {
+        assert!(reads(sound), "{sound:?}");
+    }
+    for damaged in
+        [(10, SECOND, 0), (10, SECOND, 3), (0, SECOND, 2), (10, 0, 1), (10, TEN_YEARS + 1, 1)]
+    {
+        assert!(!reads(damaged), "{damaged:?}");
+    }
+}
+
+#[test]
+fn usage_that_no_window_or_log_could_have_is_damage() {
+    let window =
+        |end| is_sound(Algorithm::FixedWindow, &[&[3, 0], TEN_A_SECOND, &[0, end, 1], NO_EXTRAS]);
+    assert_eq!([0, SECOND].map(window), [false, true]);
+    let log = |tokens| {
+        is_sound(
+            Algorithm::SlidingLog,
+            &[&[5, 0], TEN_A_SECOND, &[0, 0, 0, 1, 0, tokens], NO_EXTRAS],
+        )
+    };
+    assert_eq!([0, 1, 10, 11].map(log), [false, true, true, false]);
+}
+
+#[test]
+fn a_warm_up_period_that_could_not_be_made_is_damage() {
+    let reads = |period: [u128; 2], remembered: u128| {
+        let extras =
+            [&[1][..], &[0; 8], &[1, 6, 10, SECOND, remembered, 0, 0, 0], &[0, 0]].concat();
+        is_sound(WARM_UP, &[&[6], &period, &[0], TEN_A_SECOND, &[0, 0, 0], &extras])
+    };
+    assert!(reads([4, 0], TEN_YEARS));
+    assert!(!reads([4, 0], TEN_YEARS + 1));
+    assert!(!reads([3, SECOND], TEN_YEARS));
 }
 
 fn awkward_number() -> impl Strategy<Value = u128> {

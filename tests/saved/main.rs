@@ -1,5 +1,6 @@
 //! Saving a limiter, and restoring it.
 
+mod adding;
 mod damage;
 mod files;
 mod format;

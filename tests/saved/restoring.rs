@@ -7,7 +7,7 @@ use rateweir::*;
 
 use crate::{BOTH_FORMS, Subject, any_events, any_quota, clock_at, play, support::*, view};
 
-fn each_form(algorithms: &[Algorithm], check: impl Fn(&dyn Fn(&str, &ManualClock) -> Subject)) {
+pub fn each_form(algorithms: &[Algorithm], check: impl Fn(&dyn Fn(&str, &ManualClock) -> Subject)) {
     for &algorithm in algorithms {
         for is_keyed in BOTH_FORMS {
             println!("{algorithm}, keyed: {is_keyed}");
@@ -258,4 +258,46 @@ fn another_kind_of_limiter_is_an_error_that_changes_nothing() {
         "the state was saved by a limiter with the algorithm token_bucket, and this one has the \
          algorithm sliding_log"
     );
+}
+
+#[test]
+fn on_a_clock_that_started_again_what_had_drained_stays_drained() {
+    // Both times are equally far into a window.
+    let (day, period) = (secs(86_400), "10/11min");
+    each_form(&ALL, |new| {
+        let clock = clock_at(day * 100 - secs(20));
+        let first = new(period, &clock);
+        first.limiter().try_acquire(10).unwrap();
+        clock.advance(secs(30));
+        let second = new(period, &clock_at(day + secs(10)));
+        second.restore(&first.save()).unwrap();
+        assert_eq!(view(&second.limiter()), view(&first.limiter()));
+    });
+}
+
+#[test]
+fn on_a_clock_that_started_again_a_logs_last_charge_is_as_long_ago() {
+    each_form(&[Algorithm::SlidingLog], |new| {
+        let clock = clock_at(secs(100 * 86_400 - 20));
+        let first = new("10/h", &clock);
+        first.limiter().try_acquire(10).unwrap();
+        clock.advance(secs(30));
+        let second = new("5/calendar day", &clock_at(secs(86_400 + 10)));
+        second.restore(&first.save()).unwrap();
+        assert_eq!(second.limiter().available(), 5, "the last charge was yesterday");
+    });
+}
+
+#[test]
+fn a_pause_that_has_ended_leaves_nothing_to_save() {
+    each_form(&ALL, |new| {
+        let clock = ManualClock::new();
+        let [paused, plain] = [(); 2].map(|()| new("10/day", &clock));
+        for subject in [&paused, &plain] {
+            subject.limiter().try_acquire(3).unwrap();
+        }
+        paused.limiter().pause(secs(1));
+        clock.advance(secs(1));
+        assert_eq!(paused.save(), plain.save());
+    });
 }

@@ -207,3 +207,22 @@ fn format_1_is_pinned() {
     }
     assert_eq!(lines, include_str!("format-1.tsv"));
 }
+
+#[test]
+fn a_claim_in_bytes_keeps_its_priority() {
+    for (priority, left) in [(Priority::High, 6), (Priority::Normal, 6), (Priority::Low, 10)] {
+        let claim = Operation::Claim { turn: Turn { priority, arrival: 1 }, cost: 4 };
+        let value = run(bucket(), claim, None, 0).writes.remove(0).value;
+        let reply = run(bucket(), take(0), Some(&value), 0).outcome.unwrap().into_iter().next();
+        assert_eq!(reply.unwrap().into_result().unwrap().remaining(), left);
+    }
+}
+
+#[test]
+fn places_in_bytes_stay_taken_while_the_key_is_under_a_rate() {
+    let places = Rules::new(Algorithm::TokenBucket, quota("3 in flight"));
+    let value = run(places, take(3), None, 0).writes.remove(0).value;
+    let value = run(bucket(), take(1), Some(&value), 0).writes.remove(0).value;
+    let outcome = run(places, take(1), Some(&value), 0).outcome;
+    assert!(matches!(outcome, Err(StoreError::Denied(it)) if it.reason() == Reason::Busy));
+}

@@ -241,3 +241,34 @@ async fn each_outage_is_logged_once() {
     ];
     assert_eq!(*log.0.lock().unwrap(), outage.repeat(2));
 }
+
+/// A limiter of the user's own, which refuses once and then asks a shared one.
+struct Adapter(SharedLimiter, std::sync::Once);
+
+impl RateLimiter for Adapter {
+    fn apply(&self, _: engine::Operation) -> engine::Reply {
+        if !self.1.is_completed() {
+            self.1.call_once(|| {});
+            return Err(Denied::new(Reason::Exhausted, Wait::Now, Balance::default())).into();
+        }
+        let answer = futures_util::FutureExt::now_or_never(self.0.try_acquire("k", 1)).unwrap();
+        answer.map_err(|error| denied(Err::<(), _>(error))).into()
+    }
+
+    fn queue(&self) -> Option<engine::WaitQueue<'_>> {
+        None
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_was_waited_for_still_says_that_it_is_a_fallback() {
+    for (text, is_granted) in [("100/s", true), ("0/s", false)] {
+        let server = Server::new();
+        server.fail_with(StoreError::Unavailable);
+        let store = server.node().on_outage(OnOutage::Local { nodes: 1 });
+        let adapter = Adapter(limiter(&store, "api", text), std::sync::Once::new());
+        let answer = adapter.acquire_timeout(1, secs(0)).await;
+        assert_eq!(answer.is_ok(), is_granted);
+        assert!(answer.map_or_else(|it| it.is_fallback(), |it| it.is_fallback()));
+    }
+}

@@ -194,3 +194,13 @@ fn a_permit_may_outlive_its_runtime() {
     drop(permit);
     assert_eq!(runtime().block_on(used(&calls)), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn settling_a_permit_returns_once_the_store_has_freed_it() {
+    let server = Server::with_latency(ms(10));
+    let (calls, other) = (in_flight(&server.node(), 1), in_flight(&server.node(), 1));
+    let permit = calls.try_acquire("k", 1).await.unwrap();
+    calls.key("k").settle(permit, 1).await.unwrap();
+    server.state().latency = ms(0);
+    assert_eq!(used(&other).await, 0);
+}
