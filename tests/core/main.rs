@@ -15,6 +15,9 @@ mod forecasts;
 mod in_flight;
 mod joint;
 mod keyed;
+mod keyed_cap;
+mod keyed_plans;
+mod keyed_sweeping;
 mod lockout;
 mod models;
 #[cfg(feature = "tokio")]
