@@ -23,17 +23,17 @@ pub struct Kept {
 }
 
 /// The tokens that `seniors`, in order of time, will need and that will not refill in time. What
-/// refills goes to the `line` first.
+/// refills goes first to what the line still lacks.
 pub fn kept_for(
     seniors: impl Iterator<Item = Arrival>,
     rules: &Rules,
-    line: Tokens,
+    line_lacks: Tokens,
     now: Time,
 ) -> Kept {
     let meter = AnyMeter::new(rules.algorithm, &rules.quota, now);
     let (mut needed, mut kept) = (Tokens::ZERO, Kept::default());
     for (they_come, they_take) in seniors {
-        let refill = meter.refill_within(they_come - now) - line;
+        let refill = meter.refill_within(they_come - now) - line_lacks;
         // By then the limit is full again, whatever is taken now.
         if refill - needed >= meter.capacity() {
             break;
@@ -44,6 +44,13 @@ pub fn kept_for(
         }
     }
     kept
+}
+
+/// The tokens that those in line could take without waiting.
+pub fn at_hand(meter: &AnyMeter, now: Time) -> Tokens {
+    let capacity = meter.capacity();
+    let undelayed = meter.spacing_level().map_or(capacity, |level| level.min(capacity));
+    meter.room(now, Tokens::ZERO, undelayed)
 }
 
 /// The earliest that `cost` can pass `meter`, from `due` on.

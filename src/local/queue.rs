@@ -11,11 +11,11 @@ use alloc::collections::BTreeMap;
 use core::task::Waker;
 
 use super::{
-    forecast::{Arrival, earliest_turn, kept_for},
+    forecast::{Arrival, at_hand, earliest_turn, kept_for},
     wakeups::Wakeups,
 };
 use crate::{
-    engine::{Algorithm, Rules, Turn, meter::AnyMeter},
+    engine::{Rules, Turn, meter::AnyMeter},
     quota::Quota,
     units::{Nanos, Time, Tokens, saturate},
 };
@@ -222,13 +222,32 @@ impl Queue {
         }
     }
 
-    pub fn ahead_of(&self, turn: Turn, algorithm: Algorithm, quota: &Quota, now: Time) -> Ahead {
+    /// For a limit whose meter is in a store.
+    #[cfg(feature = "store")]
+    pub fn ahead_of(
+        &self,
+        turn: Turn,
+        algorithm: crate::engine::Algorithm,
+        quota: &Quota,
+        now: Time,
+    ) -> Ahead {
+        self.ahead_on(None, turn, &Rules::new(algorithm, *quota), now)
+    }
+
+    /// Without the limit's `meter`, all that the line needs is taken to be still to refill.
+    pub fn ahead_on(
+        &self,
+        meter: Option<&AnyMeter>,
+        turn: Turn,
+        rules: &Rules,
+        now: Time,
+    ) -> Ahead {
         let mut ahead = self.ahead_in_line(turn);
-        ahead.is_in_line &= !self.is_led_under_other_quota(quota);
+        ahead.is_in_line &= !self.is_led_under_other_quota(&rules.quota);
         if self.expects_a_senior(turn) {
-            let rules = Rules::new(algorithm, *quota);
+            let line_lacks = ahead.tokens - meter.map_or(Tokens::ZERO, |meter| at_hand(meter, now));
             ahead.tokens +=
-                kept_for(self.expected_seniors(turn, now), &rules, ahead.tokens, now).tokens;
+                kept_for(self.expected_seniors(turn, now), rules, line_lacks, now).tokens;
         }
         ahead
     }

@@ -201,7 +201,9 @@ impl Slot {
         let Some(queue) = &mut self.queue else { return Ahead::default() };
         queue.drop_lapsed(now, wakeups);
         self.state.advance(now);
-        queue.ahead_of(turn, rules.algorithm, &self.state.quota_under(rules), now)
+        let quota = self.state.quota_under(rules);
+        let meter = self.state.quota.is_identical(&quota).then_some(&self.state.meter);
+        queue.ahead_on(meter, turn, &Rules::new(rules.algorithm, quota), now)
     }
 
     /// Tells those whose wait the operation may have changed.
