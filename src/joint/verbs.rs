@@ -12,8 +12,8 @@ macro_rules! joint_verbs {
         }
 
         /// For a future that may be left unpolled without being dropped, as in a `poll_read`. Once it
-        /// is a tenth of a second overdue, those behind it go ahead. It keeps its turn for when it
-        /// is polled again.
+        /// is overdue by a tenth of a second or two, those behind it go ahead. It keeps its turn for
+        /// when it is polled again.
         #[must_use]
         pub fn may_be_abandoned(mut self) -> Self {
             self.patience.may_be_abandoned = true;

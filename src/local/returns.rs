@@ -21,15 +21,10 @@ pub struct Returns {
 }
 
 impl Returns {
-    /// The places that have come back and not been collected.
-    #[inline]
-    pub fn waiting(&self) -> u64 {
-        self.places.load(Acquire) & !IS_WATCHED
-    }
-
+    /// The places that have come back since the last call.
     #[inline]
     pub fn collect(&self) -> u64 {
-        if self.waiting() == 0 {
+        if self.places.load(Acquire) & !IS_WATCHED == 0 {
             0
         } else {
             self.places.fetch_and(IS_WATCHED, AcqRel) & !IS_WATCHED
