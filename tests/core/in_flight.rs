@@ -41,6 +41,27 @@ fn a_permit_holds_its_weight_until_it_is_dropped_whatever_the_time() {
 }
 
 #[test]
+fn a_reservation_is_a_permit_too() {
+    each(&ANY, Quota::in_flight(5), |limiter, _| {
+        let booked = limiter.reserve(2).unwrap();
+        assert_eq!(limiter.available(), 3);
+        drop(booked);
+        assert_eq!(limiter.available(), 5);
+    });
+}
+
+#[test]
+fn a_place_is_not_lost_with_the_waiter_that_it_woke() {
+    each(&ANY, Quota::in_flight(1), |limiter, _| {
+        let permit = limiter.try_acquire(1).unwrap();
+        let waiter = start(limiter.acquire(1));
+        drop(permit);
+        drop(waiter);
+        assert_eq!(limiter.available(), 1);
+    });
+}
+
+#[test]
 fn a_panic_frees_the_place() {
     let places = InFlight::new(1);
     let work = AssertUnwindSafe(|| {
@@ -102,12 +123,14 @@ fn callers_stuck_behind_slow_work_lock_no_tokens_away() {
 #[test]
 fn a_wait_for_a_place_times_out() {
     each(&ANY, Quota::in_flight(1), |limiter, clock| {
-        let _permit = limiter.try_acquire(1).unwrap();
+        let permit = limiter.try_acquire(1).unwrap();
         let mut task = start(limiter.acquire_timeout(1, ms(5)));
         clock.advance(ms(5) - NS);
         assert_eq!(task.run(), None);
         clock.advance(NS);
         assert_eq!(task.run(), Some(Err(Reason::TimedOut)));
+        drop(permit);
+        assert!(!task.is_woken(), "it has left the line");
     });
 }
 
@@ -140,6 +163,23 @@ fn a_busy_key_is_never_forgotten_and_an_idle_one_is() {
     assert_eq!((keys_after_a_while(), hosts.key(&0).available(), hosts.evicted()), (1, 0, 0));
     drop(permit);
     assert_eq!(keys_after_a_while(), 0);
+}
+
+#[test]
+fn a_newcomer_at_the_cap_waits_for_work_in_flight_and_for_waiters() {
+    let in_flight = KeyedLimiter::<u64>::builder(Quota::in_flight(1)).max_keys(1).build();
+    let _permit = in_flight.try_acquire(&1, 1).unwrap();
+
+    let rate = KeyedLimiter::<u64>::builder(quota("1/h")).clock(ManualClock::new());
+    let rate = rate.max_keys(1).build();
+    let key = rate.key(&1);
+    drain(&key);
+    let _waiter = start(key.acquire(1));
+
+    for limiter in [&in_flight, &rate] {
+        let denied = limiter.try_acquire(&2, 1).unwrap_err();
+        assert_eq!((denied.reason(), denied.wait()), (Reason::TooManyKeys, Wait::UntilReleased));
+    }
 }
 
 #[test]

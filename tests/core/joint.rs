@@ -50,6 +50,18 @@ fn many_limits_or_none() {
     assert!(Joint::new([]).acquire_blocking().is_ok());
 }
 
+#[test]
+fn a_joint_lists_and_prints_its_costs() {
+    let [first, second] = ["5/h", "7/h"].map(|text| TokenBucket::new(quota(text)));
+    let fixed = Joint::new([(&first, 1), (&second, 2)]);
+    let list = JointList::new([(&first, 3), (&second, 4)]);
+    assert_eq!(format!("{fixed:?}"), "Joint { costs: [1, 2], .. }");
+    assert_eq!(format!("{list:?}"), "JointList { costs: [3, 4], .. }");
+    let both = (fixed, (list, &first));
+    let listed: Vec<_> = both.each().map(|(limit, cost)| (limit.available(), cost)).collect();
+    assert_eq!(listed, [(5, 1), (7, 2), (5, 3), (7, 4), (5, 1)]);
+}
+
 proptest! {
     #![proptest_config(seeded(50))]
 

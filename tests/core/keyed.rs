@@ -57,6 +57,32 @@ fn keys_with_the_same_hash_share_nothing() {
     assert!(limiter.try_acquire(&6, 2).is_ok());
 }
 
+/// Hashes a `u64` to itself.
+#[derive(Default)]
+struct Identity(u64);
+
+impl Hasher for Identity {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = u64::from_ne_bytes(bytes.try_into().unwrap());
+    }
+}
+
+#[test]
+fn a_grant_refunds_no_key_with_a_like_hash_and_no_other_limiter() {
+    let make = || builder("2/s").0.hasher(BuildHasherDefault::<Identity>::default()).build();
+    for key in [0, u64::MAX] {
+        let (limiter, other, neighbour) = (make(), make(), key ^ 1);
+        limiter.try_acquire(&key, 2).unwrap();
+        limiter.key(&key).settle(limiter.try_acquire(&neighbour, 2).unwrap(), 0);
+        limiter.key(&key).settle(other.try_acquire(&key, 2).unwrap(), 0);
+        assert_eq!(limiter.key(&key).available(), 0);
+    }
+}
+
 #[test]
 fn keys_are_found_by_their_borrowed_form() {
     let boxed = KeyedLimiter::<Box<str>>::new(quota("1/day"));
@@ -182,6 +208,20 @@ impl PartialEq for Fragile {
 }
 
 impl Eq for Fragile {}
+
+#[test]
+fn a_key_that_panics_takes_up_no_room() {
+    let broken = Arc::new(AtomicBool::new(false));
+    let limiter = KeyedLimiter::<Fragile>::builder(quota("1/h")).max_keys(4).refuse_when_full();
+    let limiter = limiter.build();
+    let attempt = |key| limiter.try_acquire(&Fragile(key, broken.clone()), 1).is_ok();
+    assert!(attempt(0) && attempt(2) && attempt(3));
+    broken.store(true, Relaxed);
+    // The table grows, and hashes key 0 again.
+    assert!(catch_unwind(AssertUnwindSafe(|| attempt(4))).is_err());
+    broken.store(false, Relaxed);
+    assert_eq!([4, 5].map(attempt), [true, false]);
+}
 
 #[test]
 fn a_key_that_panics_leaves_the_limiter_usable() {

@@ -300,3 +300,51 @@ fn threads_never_pass_the_cap() {
     });
     assert_eq!((limiter.len(), limiter.evicted()), (1_000, 7_000));
 }
+
+/// Whether a key that has made `calls` is forgotten before one that has used more of its 9 tokens.
+fn goes_first(algorithm: Algorithm, has_had_a_refund: bool, calls: fn(&dyn RateLimiter)) -> bool {
+    let limiter = builder("9/h").0.algorithm(algorithm).max_keys(2).build();
+    let key = limiter.key(&1);
+    key.settle(key.try_acquire(1 + u64::from(has_had_a_refund)).unwrap(), 1);
+    calls(&key);
+    limiter.try_acquire(&2, 8).unwrap();
+    limiter.try_acquire(&3, 1).unwrap();
+    key.available() == 9
+}
+
+#[test]
+fn a_key_counts_as_refused_from_its_first_refusal_and_never_for_a_look() {
+    for algorithm in COUNTING {
+        for has_had_a_refund in [false, true] {
+            println!("{algorithm:?}, with a refund: {has_had_a_refund}");
+            let goes_first = |calls| goes_first(algorithm, has_had_a_refund, calls);
+            assert!(goes_first(|key| assert!(key.try_acquire(1).is_ok())));
+            assert!(goes_first(|key| assert!(key.peek(9).is_err() && key.peek(1).is_ok())));
+            assert!(!goes_first(|key| assert!(key.try_acquire(9).is_err())));
+            assert!(!goes_first(|key| {
+                assert!(key.try_acquire(9).is_err() && key.try_acquire(1).is_ok());
+            }));
+        }
+    }
+}
+
+#[test]
+fn a_full_limiter_serves_all_that_needs_no_new_place() {
+    let limiter = builder("5/h").0.max_keys(1).refuse_when_full().build();
+    limiter.try_acquire(&1, 1).unwrap();
+    limiter.key(&2).set_quota(quota("2/h"));
+    assert!(limiter.key(&1).reserve(1).is_ok(), "a key that it holds");
+    assert!(limiter.try_acquire(&2, 1).is_ok(), "a key with a quota of its own");
+    assert!(limiter.try_acquire_with(&3, 1, Quota::UNLIMITED).is_ok(), "an unlimited plan");
+    assert!(limiter.try_acquire(&3, 0).is_ok(), "a cost of zero");
+    assert_eq!(limiter.try_acquire(&3, 1).unwrap_err().reason(), Reason::TooManyKeys);
+}
+
+#[test]
+fn debt_that_finds_no_room_is_lost_and_counts_as_evicted() {
+    let limiter = builder("5/h").0.max_keys(1).refuse_when_full().build();
+    limiter.try_acquire(&1, 1).unwrap();
+    limiter.key(&2).settle(limiter.try_acquire(&2, 0).unwrap(), 3);
+    limiter.reset(&1);
+    assert_eq!((limiter.evicted(), limiter.key(&2).available()), (1, 5));
+}

@@ -116,3 +116,75 @@ fn a_key_that_a_servers_count_moved_to_a_plan_stays_when_the_default_changes() {
     clock.advance(secs(1));
     assert_eq!(key.available(), 3);
 }
+
+#[test]
+fn a_quota_that_is_named_comes_before_the_keys_own() {
+    let (limiter, _) = limiter("10/s");
+    limiter.key(&1).set_quota(quota("3/s"));
+    let on_plan = limiter.key(&1).with_quota(quota("50/s"));
+    assert_eq!(on_plan.try_acquire(20).unwrap().remaining(), 30);
+}
+
+#[test]
+fn a_key_that_leaves_its_plan_brings_its_usage_to_the_default() {
+    let (limiter, _) = limiter("100/s");
+    limiter.try_acquire_with(&1, 40, quota("100/h")).unwrap();
+    assert_eq!(limiter.try_acquire(&1, 1).unwrap().remaining(), 59);
+}
+
+#[test]
+fn only_its_last_charge_says_whether_a_key_follows_the_default() {
+    let plan = quota("10/day");
+    for algorithm in [Algorithm::TokenBucket, Algorithm::SlidingLog] {
+        let (builder, clock) = builder("10/day");
+        let limiter = builder.algorithm(algorithm).build();
+        limiter.try_acquire(&1, 9).unwrap();
+        limiter.try_acquire_with(&1, 1, plan).unwrap();
+        limiter.try_acquire_with(&2, 9, plan).unwrap();
+        limiter.try_acquire(&2, 1).unwrap();
+        limiter.try_acquire(&3, 10).unwrap();
+        assert_eq!(limiter.key(&3).with_quota(quota("20/day")).available(), 10);
+        limiter.try_acquire_with(&3, 1, Quota::UNLIMITED).unwrap();
+
+        limiter.set_quota(quota("10/s"));
+        clock.advance(secs(1));
+        let still_throttled: Vec<_> = limiter.throttled().iter().map(|(key, _)| *key).collect();
+        assert_eq!(still_throttled, [1], "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_new_default_counts_the_keys_that_are_in_use() {
+    for algorithm in COUNTING {
+        let (builder, clock) = builder("10/s");
+        let limiter = builder.algorithm(algorithm).build();
+        limiter.try_acquire(&0, 1).unwrap();
+        clock.set(ms(2_000));
+        (1..=3).for_each(|key| _ = limiter.try_acquire(&key, 1).unwrap());
+        limiter.set_quota(quota("20/s"));
+        assert_eq!(limiter.len(), 3, "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_key_that_was_idle_at_a_change_of_default_counts_again_when_it_is_used() {
+    let (builder, clock) = builder("1/ms");
+    let limiter = builder.algorithm(Algorithm::SlidingLog).build();
+    limiter.try_acquire(&1, 1).unwrap();
+    clock.advance(ms(1));
+    limiter.set_quota(quota("2/ms"));
+    assert_eq!(limiter.len(), 0);
+    limiter.try_acquire(&1, 1).unwrap();
+    assert_eq!(limiter.len(), 1);
+}
+
+#[test]
+fn a_grant_from_before_an_unlimited_default_earns_no_refund_after_it() {
+    let (limiter, _) = limiter("10/s");
+    let early = limiter.try_acquire(&1, 10).unwrap();
+    limiter.set_quota(Quota::UNLIMITED);
+    limiter.set_quota(quota("10/s"));
+    limiter.try_acquire(&1, 10).unwrap();
+    limiter.key(&1).settle(early, 0);
+    assert_eq!(limiter.key(&1).available(), 0);
+}

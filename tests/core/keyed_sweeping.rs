@@ -32,12 +32,16 @@ fn calls_on_one_key_sweep_out_the_idle_ones() {
 
 #[test]
 fn sweeping_spares_a_key_that_was_busy_a_moment_ago_and_rests_between_rounds() {
-    let (limiter, clock) = limiter("1000/s");
-    limiter.try_acquire(&1, 1).unwrap();
-    for (time, stored) in [(250, 1), (1249, 1), (1250, 0)] {
-        clock.set(ms(time));
-        keep_calling(&limiter);
-        assert_eq!(limiter.len(), stored);
+    // A bucket's grace starts when it is full again, and a log's when it was last asked.
+    for (algorithm, spared_at) in [(Algorithm::TokenBucket, 250), (Algorithm::SlidingLog, 249)] {
+        let (builder, clock) = builder("1/ms");
+        let limiter = builder.algorithm(algorithm).build();
+        limiter.try_acquire(&1, 1).unwrap();
+        for (later, stored) in [(0, 1), (999, 1), (1_000, 0)] {
+            clock.set(ms(spared_at + later));
+            keep_calling(&limiter);
+            assert_eq!(limiter.len(), stored, "{algorithm:?}");
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Everything that runs in memory, as one binary so that it links once.
 
+#[cfg(feature = "tokio")]
+mod abandoned;
 mod bounds;
 mod calendar;
 mod changes;
@@ -17,7 +19,9 @@ mod joint;
 mod keyed;
 mod keyed_cap;
 mod keyed_plans;
+mod keyed_spares;
 mod keyed_sweeping;
+mod last_charge;
 mod lockout;
 mod models;
 #[cfg(feature = "tokio")]
@@ -27,6 +31,8 @@ mod refunds;
 mod remembered;
 mod reserving;
 mod seams;
+#[cfg(feature = "tokio")]
+mod seniors;
 mod server_count;
 mod slowdown;
 #[path = "../support/mod.rs"]

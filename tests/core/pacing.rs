@@ -53,6 +53,21 @@ fn it_makes_up_for_25_ms_at_most_and_never_for_idle_time() {
 }
 
 #[test]
+fn it_makes_up_for_no_wait_that_had_another_cause() {
+    each(&[LEAKY], quota("1000/s"), |limiter, clock| {
+        let other = TokenBucket::with_clock(quota("1/s"), clock.clone()).starting_at(0);
+        let mut joint = start(Joint::new([(&limiter, 1), (&other, 1)]).acquire());
+        clock.advance(secs(1));
+        assert_eq!((joint.run(), run_of_acquires(&limiter)), (Some(Ok(())), 0));
+
+        limiter.pause(secs(1));
+        let mut paused = start(limiter.acquire(1));
+        clock.advance(secs(2));
+        assert_eq!((paused.run(), run_of_acquires(&limiter)), (Some(Ok(())), 0));
+    });
+}
+
+#[test]
 fn a_token_bucket_and_a_log_stay_strict() {
     for (algorithm, text) in
         [(Algorithm::TokenBucket, "1000/s burst 1"), (Algorithm::SlidingLog, "1/ms")]

@@ -3,6 +3,7 @@
 use std::{
     io::Write,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::UNIX_EPOCH,
 };
 
 use rateweir::{
@@ -92,6 +93,66 @@ fn a_joint_that_loses_a_race_gives_everything_back() {
             Joint::new([(&first, 2), (&places, 1), (&second, 1)]).try_acquire().unwrap_err();
         assert_eq!((denied.index(), first.usage(), places.available()), (2, before, 2));
     });
+}
+
+/// Passes every check, and refuses a number of charges.
+struct Contested(Fake);
+
+impl RateLimiter for Contested {
+    fn apply(&self, operation: Operation) -> Reply {
+        match operation {
+            Operation::Take(request) if request.charges() => self.0.apply(operation),
+            _ => Fake(0.into()).apply(operation),
+        }
+    }
+
+    fn queue(&self) -> Option<WaitQueue<'_>> {
+        None
+    }
+}
+
+#[test]
+fn a_joint_tries_again_after_a_lost_race_but_not_for_ever() {
+    for (races_lost, passes, left) in [(3, true, 4), (1_000, false, 5)] {
+        let first = TokenBucket::with_clock(quota("5/s"), ManualClock::new());
+        let second = Contested(Fake(races_lost.into()));
+        let answer = Joint::new([(&first, 1), (&second, 1)]).try_acquire();
+        assert_eq!((answer.is_ok(), first.available()), (passes, left));
+    }
+}
+
+#[test]
+fn a_joint_that_loses_a_race_for_a_shaper_is_still_spaced() {
+    each(&[LEAKY, WARM_UP], quota("5/s"), |shaper, clock| {
+        let other = TokenBucket::with_clock(quota("5/s"), clock);
+        let racing = LosesTheRace(shaper.clone());
+        let parts: [(&dyn RateLimiter, u64); 3] = [(&other, 1), (&shaper, 0), (&racing, 1)];
+        assert_eq!(JointList::new(parts).try_acquire().unwrap_err().reason(), Reason::Exhausted);
+    });
+}
+
+/// Refuses a caller until it has lined up, and notes when it says that it arrived.
+struct NotesArrival(AtomicU64);
+
+impl RateLimiter for NotesArrival {
+    fn apply(&self, operation: Operation) -> Reply {
+        let Operation::Take(request) = operation else { return Reply::Done };
+        let arrival = request.waiting.unwrap().turn.arrival;
+        self.0.store(arrival, Relaxed);
+        Fake(u64::from(arrival == u64::MAX).into()).apply(operation)
+    }
+
+    fn queue(&self) -> Option<WaitQueue<'_>> {
+        None
+    }
+}
+
+#[test]
+fn a_waiters_turn_is_in_microseconds_of_unix_time() {
+    let limiter = NotesArrival(0.into());
+    limiter.acquire_blocking(1).unwrap();
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert!(now.abs_diff(limiter.0.load(Relaxed) / 1_000_000) < 3_600);
 }
 
 #[test]

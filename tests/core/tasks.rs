@@ -36,9 +36,13 @@ pub fn start<'a, T>(future: impl Future<Output = Result<T, Denied>> + Send + 'a)
 }
 
 impl Task<'_> {
+    pub fn is_woken(&self) -> bool {
+        self.woken.0.load(SeqCst)
+    }
+
     /// Polls if woken, with a new waker each time.
     pub fn run(&mut self) -> Option<Outcome> {
-        while self.outcome.is_none() && self.woken.0.load(SeqCst) {
+        while self.outcome.is_none() && self.is_woken() {
             self.woken = Arc::new(Flag(false.into()));
             self.polls += 1;
             if let Poll::Ready(outcome) = self
@@ -55,7 +59,7 @@ impl Task<'_> {
 
 /// Runs until nothing is woken, last task first, and returns which have passed.
 pub fn passed(tasks: &mut [Task<'_>]) -> Vec<usize> {
-    while tasks.iter().any(|task| task.outcome.is_none() && task.woken.0.load(SeqCst)) {
+    while tasks.iter().any(|task| task.outcome.is_none() && task.is_woken()) {
         tasks.iter_mut().rev().for_each(|task| _ = task.run());
     }
     (0..tasks.len()).filter(|&index| tasks[index].outcome == Some(Ok(()))).collect()

@@ -54,6 +54,16 @@ fn leases_spend_exactly_the_bucket() {
 }
 
 #[test]
+fn a_lease_goes_to_the_bucket_only_when_it_holds_too_few() {
+    let bucket = TokenBucket::with_clock(quota("100/s"), ManualClock::new());
+    let mut lease = bucket.lease(10);
+    lease.try_acquire(3).unwrap();
+    assert_eq!(format!("{lease:?}"), "Lease { batch: 10, held: 7, .. }");
+    lease.try_acquire(7).unwrap();
+    assert_eq!(bucket.available(), 90);
+}
+
+#[test]
 fn overlapping_joints_neither_deadlock_nor_refuse_each_other() {
     let clock = ManualClock::new();
     let [a, b] = [Algorithm::TokenBucket, Algorithm::SlidingLog]
@@ -75,6 +85,7 @@ fn overlapping_joints_neither_deadlock_nor_refuse_each_other() {
 #[derive(Default)]
 struct Preempting {
     time: ManualClock,
+    is_steady: bool,
     meanwhile: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
@@ -84,6 +95,10 @@ impl Clock for Preempting {
         let meanwhile = self.meanwhile.lock().unwrap().take();
         meanwhile.into_iter().for_each(|run| run());
         now
+    }
+
+    fn can_step_back(&self) -> bool {
+        !self.is_steady
     }
 }
 
@@ -100,6 +115,20 @@ fn a_preempted_thread_is_not_refused_by_a_bucket_with_tokens() {
         let granted = bucket.try_acquire(1).unwrap();
         assert_eq!((granted.remaining(), granted.reset_after()), (8, ms(200)));
     }
+}
+
+#[test]
+fn a_preempted_thread_never_reads_old_usage_under_a_new_quota() {
+    let clock = Arc::new(Preempting { is_steady: true, ..Preempting::default() });
+    let bucket = direct(Algorithm::TokenBucket, quota("10/s"), clock.clone());
+    bucket.try_acquire(4).unwrap();
+    let (other, time) = (bucket.clone(), clock.time.clone());
+    *clock.meanwhile.lock().unwrap() = Some(Box::new(move || {
+        time.advance(secs(1));
+        other.set_quota(quota("20/s"));
+    }));
+    let available = bucket.available();
+    assert!([6, 20].contains(&available), "{available} is right neither before nor after");
 }
 
 #[test]

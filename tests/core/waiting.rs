@@ -280,6 +280,65 @@ fn a_storm_of_pauses_wakes_only_the_first_waiter() {
     });
 }
 
+#[test]
+fn one_who_leaves_from_behind_wakes_nobody() {
+    each(&[Algorithm::TokenBucket], quota("1/s"), |limiter, _| {
+        drain(&limiter);
+        let first = start(limiter.acquire(1));
+        drop(start(limiter.acquire(1)));
+        assert!(!first.is_woken());
+    });
+}
+
+#[test]
+fn a_waiter_at_its_deadline_leaves_tokens_only_for_those_ahead() {
+    each(&[Algorithm::FixedWindow], quota("3/s"), |limiter, clock| {
+        drain(&limiter);
+        let _ahead = start(limiter.acquire(2));
+        let mut waiter = start(limiter.acquire_timeout(1, secs(1)));
+        let _behind = start(limiter.acquire(3));
+        clock.advance(secs(1));
+        assert_eq!(waiter.run(), Some(Ok(())));
+    });
+}
+
+#[test]
+fn a_refusal_counts_a_long_line_but_not_lower_priorities() {
+    let bucket = TokenBucket::with_clock(quota("1/s"), ManualClock::new()).starting_at(0);
+    let _low = start(bucket.acquire(1).priority(Priority::Low));
+    let _line: Vec<_> = (0..1_100).map(|_| start(bucket.acquire(1))).collect();
+    assert_eq!(wait_for(&bucket, 1), Some(secs(1_101)));
+}
+
+#[test]
+fn usage_leaves_out_the_tokens_that_waiters_need() {
+    each(&COUNTING, quota("10/s"), |limiter, clock| {
+        drain(&limiter);
+        let _not_yet_run = start(limiter.acquire(4));
+        clock.advance(secs(5));
+        let usage = limiter.usage();
+        assert_eq!((usage.waiters, usage.remaining), (1, 6));
+    });
+}
+
+#[test]
+fn a_waiter_whose_cost_no_longer_fits_is_told_wherever_it_stands() {
+    each(&COUNTING, quota("10/h"), |limiter, _| {
+        drain(&limiter);
+        let (_first, mut second) = (start(limiter.acquire(1)), start(limiter.acquire(10)));
+        limiter.set_quota(quota("9/h"));
+        assert_eq!(second.run(), Some(Err(Reason::NeverFits)));
+    });
+}
+
+#[test]
+fn a_future_and_a_queue_can_be_printed() {
+    let bucket = TokenBucket::new(quota("9/s"));
+    let future = bucket.acquire_timeout(3, secs(2));
+    assert_eq!(format!("{future:?}"), "Acquire { cost: 3, timeout: Some(2s), .. }");
+    assert_eq!(format!("{:?}", bucket.queue().unwrap()), "WaitQueue { .. }");
+}
+
 proptest! {
     #![proptest_config(seeded(400))]
 
