@@ -67,7 +67,7 @@ async fn urgent_calls_that_exceed_the_budget_wait_and_are_not_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn windows_that_report_their_counts() {
-    assert_targets(Api::new(Window, GitHub, 1), &[Clients::One, Clients::Three]).await;
+    assert_targets(Api::new(Window, GitHub, 1), &Clients::EACH).await;
     assert_targets(Api::new(Window, GitHub, 2), &[Clients::ThreeAndInteractive]).await;
     assert_targets(small(Api::new(Window, Ietf, 2)), &Clients::EACH).await;
 }
@@ -76,6 +76,9 @@ async fn windows_that_report_their_counts() {
 async fn budgets_that_refill_otherwise_than_their_headers_suggest() {
     assert_targets(Api::new(Bucket, GitHub, 1), &[Clients::ThreeAndInteractive]).await;
     assert_targets(Api::new(Window, OpenAi, 1), &[Clients::ThreeAndInteractive]).await;
+    assert_targets(Api::new(Window, Anthropic, 1), &[Clients::One]).await;
+    assert_within(Api::new(Window, Anthropic, 1).short_of_tokens(), Clients::Three, 0.9, 0.01)
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -95,8 +98,7 @@ async fn a_client_that_is_alone_loses_nothing() {
 
 /// These miss the targets, as the manual says. The bounds keep them from getting worse.
 #[tokio::test(start_paused = true)]
-async fn windows_that_are_short_or_give_no_counts() {
-    assert_within(Api::new(Window, GitHub, 1), Clients::ThreeAndInteractive, 0.85, 0.01).await;
+async fn windows_that_give_no_counts() {
     assert_within(Api::new(Window, RetryAfterOnly, 1), Clients::Three, 0.6, 0.03).await;
     let longer = Api { requests: 100, ..Api::new(Window, RetryAfterOnly, 10) };
     assert_within(longer, Clients::Three, 0.95, 0.03).await;

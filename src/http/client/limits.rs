@@ -154,6 +154,7 @@ impl Limits {
                 tokens: call.cost,
                 is_success,
                 is_refused: advice.refused,
+                retry_after: advice.retry_after,
                 others_in_flight,
                 has_urgent_calls,
             };

@@ -21,6 +21,7 @@ pub struct Answered {
     pub tokens: Option<u64>,
     pub is_success: bool,
     pub is_refused: bool,
+    pub retry_after: Option<Duration>,
     /// Calls of any process on the store, which the count may not include.
     pub others_in_flight: u64,
     /// Whether any process has lately made a call of high priority.

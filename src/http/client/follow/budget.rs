@@ -27,6 +27,8 @@ const USUAL_REFILL_TIME: Duration = Duration::from_secs(60);
 
 /// The share of a window's rate that others are assumed to spend during a round trip.
 const OTHERS_SHARE: f64 = 0.4;
+/// Calls that are spread out go on an older count, so the margin must last this many round trips.
+const ROUND_TRIPS_WHEN_SPREAD: f64 = 3.0;
 const LARGEST_WINDOW_MARGIN: f64 = 0.125;
 /// The share of a window that is given out evenly, so that some is there for urgent calls.
 const SPREAD_SHARE: f64 = 0.5;
@@ -171,8 +173,10 @@ impl Budget {
         let (at_first, span) = (first.remaining as f64, seconds_between(first.sent_at, resets_at));
         let mut margin = 0.0;
         if is_shared {
-            let during_call = OTHERS_SHARE * at_first * (call.latency().as_secs_f64() / span);
-            margin = (cost + during_call).min(at_first * LARGEST_WINDOW_MARGIN).ceil();
+            let round_trips = if call.has_urgent_calls { ROUND_TRIPS_WHEN_SPREAD } else { 1.0 };
+            let unseen_for = call.latency().as_secs_f64() * round_trips;
+            let spent_unseen = OTHERS_SHARE * at_first * (unseen_for / span);
+            margin = (cost + spent_unseen).min(at_first * LARGEST_WINDOW_MARGIN).ceil();
         }
         let held_back = call.others_in_flight as f64 * cost + margin;
         let reset_after = resets_at - call.at;

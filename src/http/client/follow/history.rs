@@ -16,6 +16,8 @@ pub const ROUNDING: Duration = Duration::from_secs(1);
 const EXACT_ROUNDING: Duration = Duration::from_millis(10);
 /// No window is this short, so a count that comes back twice in this time is a bucket's.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
+/// A call that costs more than this share of a bucket may have to wait until it is nearly full.
+const SMALL_COST: f64 = 0.1;
 
 /// One reply's count.
 #[derive(Clone, Copy)]
@@ -92,7 +94,7 @@ impl History {
         if call.is_refused {
             // Whatever was made of the earlier counts, it has not worked.
             self.is_shared = true;
-            if count.refill == Refill::AtReset {
+            if count.refill == Refill::AtReset || must_wait_for_reset(count, call, cost, size) {
                 self.refill = Refill::AtReset;
             }
         }
@@ -164,4 +166,11 @@ impl History {
         let moved = (later - earlier).max(earlier - later);
         moved <= doubt / 2 && would_have_moved > doubt * 2 && reading.at - self.first.at > doubt
     }
+}
+
+/// Whether a spent budget has refused a small call until its reset. A bucket would take it sooner.
+fn must_wait_for_reset(count: &AdvisedCount, call: &Answered, cost: f64, size: f64) -> bool {
+    let Some((reset_after, wait)) = count.reset_after.zip(call.retry_after) else { return false };
+    let is_spent = (count.remaining as f64) < cost && cost <= size * SMALL_COST;
+    is_spent && reset_after <= wait.saturating_add(ROUNDING)
 }
