@@ -130,6 +130,12 @@ pub fn saturate(value: u128) -> u64 {
     u64::try_from(value).unwrap_or(u64::MAX)
 }
 
+/// `None` if `value` needs more than `bits` bits, which are fewer than 64.
+#[inline(always)]
+pub fn within_bits(value: u128, bits: u32) -> Option<u64> {
+    u64::try_from(value).ok().filter(|value| value >> bits == 0)
+}
+
 /// The quotient, and whether there is a remainder. Over zero, anything but zero is `u128::MAX`.
 #[inline(always)]
 pub fn divide(dividend: u128, divisor: u64) -> (u128, bool) {
@@ -175,5 +181,24 @@ impl Rate {
 
     pub fn is_faster_than(self, other: Self) -> bool {
         product(self.count.0, other.period.0) > product(other.count.0, self.period.0)
+    }
+}
+
+/// A `u128` in two words, since the compiler moves one that is inside an enum through memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wide {
+    high: u64,
+    low: u64,
+}
+
+impl Wide {
+    #[inline(always)]
+    pub const fn new(value: u128) -> Self {
+        Self { high: (value >> 64) as u64, low: value as u64 }
+    }
+
+    #[inline(always)]
+    pub const fn get(self) -> u128 {
+        (self.high as u128) << 64 | self.low as u128
     }
 }

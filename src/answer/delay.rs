@@ -4,15 +4,11 @@
 use core::time::Duration;
 
 use super::wait::Wait;
-use crate::units::{Nanos, Time, divide_up, saturate};
+use crate::units::{Nanos, Time, Wide, divide_up, saturate};
 
 /// Nanoseconds that may be too many for a [`Nanos`], as deep debt under a slow quota is.
-// In two words, since the compiler moves a `u128` inside an enum through memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LongNanos {
-    high: u64,
-    low: u64,
-}
+pub struct LongNanos(Wide);
 
 /// A [`Wait`], in the same order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,12 +25,12 @@ impl LongNanos {
 
     #[inline(always)]
     pub const fn new(nanos: u128) -> Self {
-        Self { high: (nanos >> 64) as u64, low: nanos as u64 }
+        Self(Wide::new(nanos))
     }
 
     #[inline(always)]
     pub const fn get(self) -> u128 {
-        (self.high as u128) << 64 | self.low as u128
+        self.0.get()
     }
 
     /// Zero stays zero, since no wait stays no wait.
@@ -55,6 +51,8 @@ impl Delay {
         match (amount, rate) {
             (0, _) => Self::Now,
             (_, 0) => Self::Never,
+            // In lowest terms, most rates have a count of one.
+            (_, 1) => Self::after_nanos(amount),
             _ => Self::after_nanos(divide_up(amount, rate)),
         }
     }

@@ -5,7 +5,7 @@ use super::{
     granted::Receipt,
     usage::Figures,
 };
-use crate::units::{Rate, Time, Tokens, divide, product, saturate};
+use crate::units::{Rate, Time, Tokens, Wide, divide, product, saturate};
 
 /// A [`Receipt`] and the limit's [`Figures`], or what they follow from.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ pub enum Details {
 #[derive(Clone, Copy)]
 pub struct Level {
     /// The usage. A token is `rate.period` parts, and each nanosecond drains `rate.count`.
-    pub parts: u64,
+    pub parts: Wide,
     pub rate: Rate,
     pub burst: Tokens,
     /// The usage above which the next request waits even though it fits.
@@ -96,9 +96,11 @@ impl Record {
             Details::Stated { figures, expires, note, refunds_before } => {
                 Details::Stated { figures: figures.copied(), expires, note, refunds_before }
             }
-            Details::Bucket(level) => {
-                Details::Bucket(Level { rate: Rate { ..level.rate }, ..level })
-            }
+            Details::Bucket(level) => Details::Bucket(Level {
+                parts: Wide::new(level.parts.get()),
+                rate: Rate { ..level.rate },
+                ..level
+            }),
         };
         Self { details, ..*self }
     }
@@ -116,13 +118,13 @@ impl Level {
     /// The whole tokens in use, and whether a part of another is.
     #[inline]
     fn tokens(self) -> (u64, bool) {
-        let (whole, has_fraction) = divide(self.parts.into(), self.rate.period.0);
+        let (whole, has_fraction) = divide(self.parts.get(), self.rate.period.0);
         (saturate(whole), has_fraction)
     }
 
     #[inline]
     fn remaining(self) -> Tokens {
-        if u128::from(self.parts) > product(self.undelayed.0, self.rate.period.0) {
+        if self.parts.get() > product(self.undelayed.0, self.rate.period.0) {
             return Tokens::ZERO;
         }
         let (whole, has_fraction) = self.tokens();
@@ -131,6 +133,6 @@ impl Level {
 
     #[inline]
     fn until_empty(self) -> Delay {
-        Delay::to_drain(self.parts.into(), self.rate.count.0)
+        Delay::to_drain(self.parts.get(), self.rate.count.0)
     }
 }

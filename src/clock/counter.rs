@@ -13,8 +13,11 @@ use crate::units::{Nanos, Time, product};
 
 /// The kernel drops a counter from this list when it finds that cores disagree.
 const KERNEL_CLOCKS: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
-/// Fractional bits in the nanoseconds-per-tick factor: its rounding is below one part in 10^9.
-const SCALE_BITS: u32 = 32;
+/// Fractional bits in the nanoseconds-per-tick factor. The rest hold a tick of up to a microsecond.
+const SCALE_BITS: u32 = 54;
+/// With ticks shifted up by this, the upper half of the product is the time. They wrap every few
+/// weeks, which looks like a counter that has restarted.
+const TICK_SHIFT: u32 = u64::BITS - SCALE_BITS;
 /// How long the counter is believed. A calibration that is off by 1,000 ppm errs by 10 µs in it.
 const TRUSTED_FOR: Nanos = Nanos::MILLISECOND.times(10);
 /// Reading the true time takes far less than this, unless the thread is interrupted.
@@ -75,7 +78,7 @@ impl Counter {
 
     #[inline]
     fn scaled(&self, ticks: u64) -> u64 {
-        (product(ticks, self.scale) >> SCALE_BITS) as u64
+        (product(ticks << TICK_SHIFT, self.scale) >> u64::BITS) as u64
     }
 
     /// If the counter has run ahead, time stands still until the true time has caught up.
@@ -153,6 +156,15 @@ mod tests {
         };
         counter.read(|| elapsed.get(), interrupted_once);
         assert_eq!(counter.read(|| 50_000_007, || Time(0)), START + Nanos(50_000_007));
+    }
+
+    #[test]
+    fn time_goes_on_when_the_shifted_ticks_wrap() {
+        let (counter, wrap) = (counter(), 1 << SCALE_BITS);
+        assert_eq!(counter.read(|| wrap - 5, || START), START);
+        let later = START + TRUSTED_FOR + Nanos(1);
+        assert_eq!(counter.read(|| wrap + 2, || START + Nanos(7)), START + TRUSTED_FOR);
+        assert_eq!(counter.read(|| wrap + TRUSTED_FOR.0 - 4, || later), later);
     }
 
     #[test]

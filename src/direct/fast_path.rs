@@ -29,7 +29,7 @@ const DATING_SLACK: Nanos = Nanos(10_000);
 #[repr(align(64))]
 pub struct FastPath {
     word: AtomicU64,
-    settings: [AtomicU64; 4],
+    settings: [AtomicU64; 5],
     /// No earlier than the last charge.
     charged_by: AtomicU64,
     /// The latest reading of a clock that can step back.
@@ -102,7 +102,7 @@ impl FastPath {
                 Err(Miss::LostRace)
             };
         }
-        let value = fitting(meter.value(&settings)).ok_or(Miss::NeedsLock)?;
+        let value = meter.value(&settings).ok_or(Miss::NeedsLock)?;
         if now.0 > self.charged_by.load(Relaxed) {
             let slack = if clock.can_step_back() { Nanos::ZERO } else { DATING_SLACK };
             self.charged_by.fetch_max((now + slack).0, Relaxed);
@@ -122,8 +122,8 @@ impl FastPath {
 
     #[inline(always)]
     fn load_settings(&self) -> Settings {
-        let [a, b, c, d] = &self.settings;
-        [a.load(Relaxed), b.load(Relaxed), c.load(Relaxed), d.load(Relaxed)]
+        let [a, b, c, d, e] = &self.settings;
+        [a.load(Relaxed), b.load(Relaxed), c.load(Relaxed), d.load(Relaxed), e.load(Relaxed)]
     }
 
     /// Closes the word, and returns its value if it has been charged.
@@ -142,7 +142,7 @@ impl FastPath {
     /// Opens the closed word on `meter`, if that fits.
     pub fn open<M: InWord>(&self, meter: &M, opening: &mut Opening) {
         let Some(settings) = meter.settings() else { return };
-        let Some(value) = fitting(meter.value(&settings)) else { return };
+        let Some(value) = meter.value(&settings) else { return };
         if settings != self.load_settings() {
             opening.version += 1;
             fence(Release);
@@ -152,9 +152,4 @@ impl FastPath {
         opening.word = Some(word);
         self.word.store(word, Release);
     }
-}
-
-#[inline(always)]
-fn fitting(value: Option<u64>) -> Option<u64> {
-    value.filter(|&value| value < VALUE_MASK)
 }

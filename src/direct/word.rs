@@ -8,14 +8,16 @@ use crate::{
             WarmUp,
         },
     },
-    units::{Nanos, Rate, Time, Tokens},
+    units::{Nanos, Rate, Time, Tokens, within_bits},
 };
 
 /// The bits of a word that hold the usage.
 pub const VALUE_BITS: u32 = 52;
+/// Two numbers of this many bits add up to a value, and never to the highest.
+const HALF_BITS: u32 = VALUE_BITS - 1;
 
 /// The part of a meter that charges seldom change.
-pub type Settings = [u64; 4];
+pub type Settings = [u64; 5];
 
 /// A meter that can be split into [`Settings`] and a value that each charge changes.
 pub trait InWord: Meter + Sized {
@@ -35,7 +37,7 @@ pub trait InWord: Meter + Sized {
         true
     }
 
-    /// `None` if the meter has outgrown `settings`. The caller checks that the value fits.
+    /// `None` if the meter has outgrown `settings`, or the word.
     fn value(&self, settings: &Settings) -> Option<u64>;
 
     /// A meter that gives the same answers from `now` on, and takes that as its last charge.
@@ -43,46 +45,54 @@ pub trait InWord: Meter + Sized {
 }
 
 /// The value is the usage as it would have been at a recent `origin`, had every charge been made then.
+/// Charges are written only within a `span` of time from the origin, in which what drains fits the word.
 impl InWord for Bucket {
     fn within(meter: &mut AnyMeter) -> Option<&mut Self> {
         if let AnyMeter::Bucket(bucket) = meter { Some(bucket) } else { None }
     }
 
     fn settings(&self) -> Option<Settings> {
-        // The origin moves on whenever the time since has used up half of the word.
         let count_bits = u64::BITS - self.rate.count.0.leading_zeros();
-        let step_bits = (VALUE_BITS - 1).saturating_sub(count_bits);
-        let origin = self.charged_at.0 >> step_bits << step_bits;
-        Some([self.rate.count.0, self.rate.period.0, self.burst.0, origin])
+        let span = 1 << HALF_BITS.checked_sub(count_bits)?;
+        // The origin moves on in steps of half the span, so that a charge is always inside it.
+        let origin = self.charged_at.0 - self.charged_at.0 % (span / 2u64).max(1);
+        let period = within_bits(self.rate.period.0.into(), HALF_BITS)?;
+        Some([self.rate.count.0, period, self.burst.0, origin, span])
     }
 
     #[inline(always)]
     fn is_current(settings: &Settings, now: Time) -> bool {
-        drained_since_origin(settings, now) >> VALUE_BITS == 0
+        drained_since_origin(settings, now).is_some()
     }
 
     #[inline(always)]
     fn value(&self, settings: &Settings) -> Option<u64> {
-        drained_since_origin(settings, self.charged_at).checked_add(self.parts.try_into().ok()?)
+        let parts = within_bits(self.parts, HALF_BITS)?;
+        Some(drained_since_origin(settings, self.charged_at)? + parts)
     }
 
     #[inline(always)]
     fn from_word(algorithm: Algorithm, settings: &Settings, value: u64, now: Time) -> Self {
-        let [count, period, burst, _] = *settings;
+        let [count, period, burst, origin, _] = *settings;
         let delay_after = match algorithm {
             Algorithm::LeakyBucket { delay_after } => Some(Tokens(delay_after)),
             _ => None,
         };
+        // The mask changes nothing. It tells the compiler that adding a token cannot overflow.
+        let period = period & ((1 << HALF_BITS) - 1);
         let rate = Rate { count: Tokens(count), period: Nanos(period) };
-        let parts = value.saturating_sub(drained_since_origin(settings, now));
+        let drained = drained_since_origin(settings, now)
+            .unwrap_or_else(|| (now - Time(origin)).0.saturating_mul(count));
+        let parts = value.saturating_sub(drained);
         Self { parts: parts.into(), ..Self::new(rate, Tokens(burst), delay_after, now) }
     }
 }
 
-/// Where it saturates, it is more than any value.
+/// `None` outside the span.
 #[inline(always)]
-fn drained_since_origin(&[count, .., origin]: &Settings, now: Time) -> u64 {
-    (now - Time(origin)).0.saturating_mul(count)
+fn drained_since_origin(&[count, .., origin, span]: &Settings, now: Time) -> Option<u64> {
+    let elapsed = now.0.wrapping_sub(origin);
+    (elapsed < span).then(|| elapsed * count)
 }
 
 impl InWord for FixedWindow {
@@ -92,16 +102,21 @@ impl InWord for FixedWindow {
 
     fn settings(&self) -> Option<Settings> {
         let Period::Fixed(length) = self.period else { return None };
-        Some([self.count.0, length.0, self.end.0, 0])
+        Some([self.count.0, length.0, self.end.0, 0, 0])
     }
 
     #[inline(always)]
-    fn value(&self, &[_, _, end, _]: &Settings) -> Option<u64> {
-        (self.end == Time(end)).then_some(self.used.0)
+    fn value(&self, &[_, _, end, ..]: &Settings) -> Option<u64> {
+        (self.end == Time(end)).then(|| within_bits(self.used.0.into(), HALF_BITS))?
     }
 
     #[inline(always)]
-    fn from_word(_: Algorithm, &[count, length, end, _]: &Settings, value: u64, now: Time) -> Self {
+    fn from_word(
+        _: Algorithm,
+        &[count, length, end, ..]: &Settings,
+        value: u64,
+        now: Time,
+    ) -> Self {
         Self {
             count: Tokens(count),
             period: Period::Fixed(Nanos(length)),
@@ -118,8 +133,8 @@ impl InWord for SlidingWindow {
     }
 
     fn settings(&self) -> Option<Settings> {
-        let [count, length, end, _] = self.current.settings()?;
-        Some([count, length, end, self.previous.0])
+        let [count, length, end, ..] = self.current.settings()?;
+        Some([count, length, end, self.previous.0, 0])
     }
 
     #[inline(always)]

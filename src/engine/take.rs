@@ -36,16 +36,16 @@ pub fn take<M: Meter>(
 
     // With nothing else in the way, the figures follow from the meter as the charge leaves it.
     let is_alone = view.extras.is_none() && ahead == Tokens::ZERO;
-    let seen = if is_alone { None } else { Some(view.figures(cost)) };
-    let receipt = charge(meter, extras, now, cost);
-    let record = match (seen, meter.level()) {
-        (Some(figures), _) => Record::new(receipt, figures),
-        (None, Some(level)) => Record::on_bucket(cost, now, level),
-        (None, None) => {
-            Record::new(receipt, View { meter, extras: None, now, ahead }.figures(Tokens::ZERO))
-        }
-    };
-    Decision::granted(record, delay)
+    if !is_alone {
+        let figures = view.figures(cost);
+        return Decision::granted(Record::new(charge(meter, extras, now, cost), figures), delay);
+    }
+    if let Some(level) = meter.charge_to_level(now, cost) {
+        return Decision::granted(Record::on_bucket(cost, now, level), delay);
+    }
+    let receipt = charge(meter, None, now, cost);
+    let figures = View { meter, extras: None, now, ahead }.figures(Tokens::ZERO);
+    Decision::granted(Record::new(receipt, figures), delay)
 }
 
 /// Adds usage without judging it.

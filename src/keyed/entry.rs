@@ -7,7 +7,7 @@ use crate::{
     },
     local::Slot,
     quota::Quota,
-    units::{Time, Tokens},
+    units::{Time, Tokens, within_bits},
 };
 
 /// A key with all that a limit can hold.
@@ -102,11 +102,6 @@ impl Compact {
 pub trait Small: Meter {
     fn usage(&self) -> Option<u64>;
     fn set_usage(&mut self, usage: u64);
-}
-
-#[inline(always)]
-fn within_bits(value: u128, bits: u32) -> Option<u64> {
-    (value >> bits == 0).then_some(value as u64)
 }
 
 impl Small for Bucket {

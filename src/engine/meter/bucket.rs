@@ -6,7 +6,7 @@
 use super::{Booking, Meter, Refund, TakeOver};
 use crate::{
     answer::{Delay, Level},
-    units::{Nanos, Rate, Time, Tokens, divide_down, divide_up, product, saturate},
+    units::{Nanos, Rate, Time, Tokens, Wide, divide_down, divide_up, product, saturate},
 };
 
 /// Debt saturates here, which is 10^17 tokens at the least and leaves room to add to.
@@ -59,6 +59,12 @@ impl Bucket {
     }
 
     #[inline(always)]
+    fn add(&mut self, now: Time, cost: Tokens) {
+        self.parts = (self.parts_at(now) + self.parts_in(cost)).min(MOST_PARTS);
+        self.charged_at = now;
+    }
+
+    #[inline(always)]
     fn tokens_in(&self, parts: u128) -> Tokens {
         Tokens(saturate(divide_up(parts, self.rate.period.0)))
     }
@@ -96,25 +102,24 @@ impl Meter for Bucket {
     #[inline(always)]
     fn until(&self, now: Time, extra: Tokens, level: Tokens) -> Delay {
         let usage = self.parts_at(now) + self.parts_in(extra);
-        Delay::to_drain(usage.saturating_sub(self.parts_in(level)), self.rate.count.0)
+        let allowed = self.parts_in(level);
+        if usage <= allowed {
+            return Delay::Now;
+        }
+        Delay::to_drain(usage - allowed, self.rate.count.0)
     }
 
     #[inline(always)]
     fn charge(&mut self, now: Time, cost: Tokens) -> u64 {
-        self.parts = (self.parts_at(now) + self.parts_in(cost)).min(MOST_PARTS);
-        self.charged_at = now;
+        self.add(now, cost);
         saturate(divide_down(self.parts, self.rate.period.0))
     }
 
     #[inline(always)]
-    fn level(&self) -> Option<Level> {
+    fn charge_to_level(&mut self, now: Time, cost: Tokens) -> Option<Level> {
+        self.add(now, cost);
         let undelayed = self.delay_after.unwrap_or(Tokens::MAX);
-        Some(Level {
-            parts: self.parts.try_into().ok()?,
-            rate: self.rate,
-            burst: self.burst,
-            undelayed,
-        })
+        Some(Level { parts: Wide::new(self.parts), rate: self.rate, burst: self.burst, undelayed })
     }
 
     /// Had the true cost been charged, the bucket would now hold less by the amount, or by the

@@ -75,9 +75,10 @@ pub trait Meter {
     /// Adds usage without judging it; beyond the capacity it is debt. Returns the receipt's note.
     fn charge(&mut self, now: Time, cost: Tokens) -> u64;
 
-    /// For a bucket that has just been charged: all that its receipt and its figures follow from.
+    /// For a bucket: charges, and returns all that the receipt and the figures follow from. Any other
+    /// meter does nothing.
     #[inline(always)]
-    fn level(&self) -> Option<Level> {
+    fn charge_to_level(&mut self, _now: Time, _cost: Tokens) -> Option<Level> {
         None
     }
 
