@@ -24,6 +24,7 @@ const CLOSED: u64 = u64::MAX;
 /// On a clock that never steps back, the last charge is dated this much late, so that a busy
 /// limiter need not write the time on every call.
 const DATING_SLACK: Nanos = Nanos(10_000);
+const MOST_TRIES_AT_ONE_TIME: u32 = 8;
 
 #[derive(Debug)]
 #[repr(align(64))]
@@ -42,8 +43,8 @@ pub struct FastPath {
 #[repr(u64)]
 pub enum Miss {
     Closed,
-    /// Another thread changed the word first.
-    LostRace,
+    /// Another thread changed this word first.
+    LostRace(u64),
     NeedsLock,
 }
 
@@ -81,7 +82,46 @@ impl FastPath {
         if word == CLOSED {
             return Err(Miss::Closed);
         }
+        self.take_at::<M>(word, Time(clock.now_nanos()), algorithm, clock, request)
+    }
+
+    /// Tries again for a grant, after a race for the word `lost`.
+    ///
+    /// This thread has the cache line for only a few nanoseconds at a time, which is too short to
+    /// read the clock, so it reads that first. Under the same settings an older time can only
+    /// overstate the usage, so a grant stands, and a refusal does not.
+    #[inline(always)]
+    pub fn grant_after_race<M: InWord>(
+        &self,
+        lost: u64,
+        algorithm: Algorithm,
+        clock: &impl Clock,
+        request: &Take,
+    ) -> Option<Decision> {
         let now = Time(clock.now_nanos());
+        for _ in 0..MOST_TRIES_AT_ONE_TIME {
+            let word = self.word.load(Acquire);
+            if !has_same_settings(word, lost) {
+                break;
+            }
+            match self.take_at::<M>(word, now, algorithm, clock, request) {
+                Ok(decision) if decision.is_granted => return Some(decision),
+                Err(Miss::LostRace(_)) => {}
+                _ => break,
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn take_at<M: InWord>(
+        &self,
+        word: u64,
+        now: Time,
+        algorithm: Algorithm,
+        clock: &impl Clock,
+        request: &Take,
+    ) -> Result<Decision, Miss> {
         if clock.can_step_back() && self.see(now) > now {
             return Err(Miss::NeedsLock);
         }
@@ -95,11 +135,10 @@ impl FastPath {
         fence(Acquire);
         if !decision.is_granted || !request.charges() {
             let again = self.word.load(Relaxed);
-            let has_same_settings = again != CLOSED && again >> VALUE_BITS == word >> VALUE_BITS;
-            return if again == word || has_same_settings {
+            return if again == word || has_same_settings(again, word) {
                 Ok(decision)
             } else {
-                Err(Miss::LostRace)
+                Err(Miss::LostRace(word))
             };
         }
         let value = meter.value(&settings).ok_or(Miss::NeedsLock)?;
@@ -109,7 +148,7 @@ impl FastPath {
         }
         match self.word.compare_exchange(word, word & !VALUE_MASK | value, AcqRel, Relaxed) {
             Ok(_) => Ok(decision),
-            Err(_) => Err(Miss::LostRace),
+            Err(_) => Err(Miss::LostRace(word)),
         }
     }
 
@@ -152,4 +191,9 @@ impl FastPath {
         opening.word = Some(word);
         self.word.store(word, Release);
     }
+}
+
+#[inline(always)]
+fn has_same_settings(word: u64, open_word: u64) -> bool {
+    word != CLOSED && word >> VALUE_BITS == open_word >> VALUE_BITS
 }

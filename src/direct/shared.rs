@@ -114,8 +114,16 @@ impl<M: InWord, C: Clock> Direct<M, C> {
         for races_lost in 0..MOST_RACES {
             match miss {
                 Miss::NeedsLock => break,
-                Miss::LostRace if races_lost == 0 => back_off(),
-                Miss::LostRace => {}
+                Miss::LostRace(word) => {
+                    if races_lost == 0 {
+                        back_off();
+                    }
+                    let Self { fast_path, algorithm, clock, .. } = self;
+                    let grant = fast_path.grant_after_race::<M>(word, *algorithm, clock, &request);
+                    if let Some(grant) = grant {
+                        return grant.into_reply(request.mode);
+                    }
+                }
                 Miss::Closed => {
                     let mut wakeups = Wakeups::default();
                     let mut locked = self.locked.lock();
@@ -215,10 +223,10 @@ impl<M: InWord, C: Clock> Direct<M, C> {
 
 /// Lets the winner of a race make a run of calls while the cache line is its own.
 ///
-/// It takes about a microsecond, which is several trips of a cache line between cores, and a call
+/// It takes about half a microsecond, which is several trips of a cache line between cores, and a call
 /// does it only once. The benchmark "contention" shows the trade between the rate and the tail.
 fn back_off() {
-    let spins = if cfg!(rateweir_loom) { 1 } else { 40 };
+    let spins = if cfg!(rateweir_loom) { 1 } else { 20 };
     (0..spins).for_each(|_| spin_loop());
 }
 

@@ -27,6 +27,7 @@ mod models;
 #[cfg(feature = "tokio")]
 mod pacing;
 mod quota;
+mod races;
 mod refunds;
 mod remembered;
 mod reserving;
