@@ -178,21 +178,24 @@ impl<K: Hash + Eq, S: BuildHasher> KeyedLimiter<K, S> {
         self.table.each_shard(|shard, wakeups| {
             let reading = Reading { now: shard.latest, lag: Nanos::ZERO };
             let default_quota = shard.default_quota;
-            let mut look_at = |key: &K, slot: &mut Slot, has_plan: bool| {
+            let mut usage_if_throttled = |slot: &mut Slot, has_plan: bool| {
                 let quota = if has_plan { slot.state.quota } else { default_quota };
                 let rules = Rules::new(algorithm, quota);
                 match slot.apply(reading, &rules, &Operation::Usage { ahead: 0 }, wakeups) {
-                    Reply::Usage(usage) if usage.remaining == 0 => {
-                        throttled.push((key.clone(), usage))
-                    }
-                    _ => {}
+                    Reply::Usage(usage) if usage.remaining == 0 => Some(usage),
+                    _ => None,
                 }
             };
-            for (key, entry) in &shard.compact {
-                look_at(key, &mut shard.expand(algorithm, entry).slot, true);
+            for (index, entry) in shard.compact.states() {
+                let mut slot = shard.expand(algorithm, entry).slot;
+                if let Some(usage) = usage_if_throttled(&mut slot, true) {
+                    throttled.extend(shard.compact.key_at(index).map(|key| (key, usage)));
+                }
             }
             for (key, full) in &mut shard.full {
-                look_at(key, &mut full.slot, full.has_plan);
+                if let Some(usage) = usage_if_throttled(&mut full.slot, full.has_plan) {
+                    throttled.push((key.clone(), usage));
+                }
             }
         });
         throttled

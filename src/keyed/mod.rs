@@ -1,11 +1,12 @@
 //! A limit for each key.
 //!
-//! From the bottom up: `entry` is what is stored for a key, `shard` holds the keys behind one lock,
-//! `room` and `sweep` get memory back, `visit` carries out any operation, `quick` decides the common
-//! requests, and `table` holds all the shards.
+//! From the bottom up: `entry` is what is stored for a key, `stored_key` and `compact_keys` hold most
+//! keys, `shard` has all those behind one lock, `room` and `sweep` get memory back, `visit` carries out
+//! any operation, `quick` decides the common requests, and `table` holds all the shards.
 
 mod budget;
 mod builder;
+mod compact_keys;
 mod directory;
 mod entry;
 mod key;
@@ -15,6 +16,7 @@ mod room;
 #[cfg(feature = "serde")]
 mod saving;
 mod shard;
+mod stored_key;
 mod sweep;
 mod table;
 mod visit;

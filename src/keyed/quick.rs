@@ -6,12 +6,11 @@
 use std::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
-    hint::black_box,
 };
 
 use super::{
     entry::{Compact, Full, Small},
-    shard::{Context, Location, Lookup, QuotaChoice, Shard, rehash},
+    shard::{Context, Location, Lookup, QuotaChoice, Shard},
 };
 use crate::{
     answer::Permit,
@@ -37,8 +36,7 @@ impl<K: Hash> Shard<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.start_fetching(lookup.hash);
-        let (_, entry) = self.compact.find_mut(lookup.hash, lookup.is_entry())?;
+        let entry = self.compact.find_mut(lookup.hash, lookup.key)?;
         let quota = match lookup.choice {
             QuotaChoice::Default => Some(&self.default_quota).filter(|_| entry.plan() == 0)?,
             QuotaChoice::OtherDefault(asked) | QuotaChoice::Named(asked) => {
@@ -47,17 +45,6 @@ impl<K: Hash> Shard<K> {
             }
         };
         entry.take(algorithm, quota, self.latest, request, locks_out)
-    }
-
-    /// Reads the bucket where the search for `hash` starts, which most keys are in or next to. In a
-    /// large table that cache miss then overlaps with the one for the table's index. The benchmark
-    /// "key-sizes" shows the gain.
-    #[inline(always)]
-    fn start_fetching(&self, hash: u64) {
-        let first = hash as usize & (self.compact.num_buckets() - 1);
-        if let Some((_, entry)) = self.compact.get_bucket(first) {
-            black_box(entry.charged_at);
-        }
     }
 
     /// For a key that is under the caller's quota and can never be compact, or for a new key.
@@ -79,7 +66,7 @@ impl<K: Hash> Shard<K> {
         if let Some((_, full)) = self.full.find_mut(lookup.hash, lookup.is_entry()) {
             return full.take_plainly(quota, has_plan, self.latest, request);
         }
-        if !request.charges() || self.compact.find(lookup.hash, lookup.is_entry()).is_some() {
+        if !request.charges() || self.compact.index_of(lookup.hash, lookup.key).is_some() {
             return None;
         }
         let plan = if has_plan { self.number_of(quota)? } else { 0 };
@@ -88,9 +75,8 @@ impl<K: Hash> Shard<K> {
         let rules = self.rules(context.algorithm, lookup.choice);
         let room = self.find_room(context, &rules, Tokens(request.least)).ok()?;
         self.make_room(context, room);
-        let key = lookup.key.to_owned().into();
-        let stored = self.compact.insert_unique(lookup.hash, (key, entry), rehash(context.hasher));
-        self.candidate = Some(Location::Compact(stored.bucket_index()));
+        let index = self.compact.insert_copy(context.hasher, lookup.hash, lookup.key, entry);
+        self.candidate = Some(Location::Compact(index));
         Some(decision.into_reply(request.mode))
     }
 }

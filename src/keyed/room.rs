@@ -109,7 +109,7 @@ impl<K> Shard<K> {
 
     pub fn make_room<S>(&mut self, context: &Context<'_, S>, room: Room) {
         if let Room::Instead { of, is_live } = room {
-            self.remove(of);
+            self.discard(of);
             if is_live {
                 context.budget.count_eviction();
             }
@@ -142,8 +142,9 @@ impl<K> Shard<K> {
         if let Some(candidate) = self.candidate {
             self.sample(context.algorithm, candidate, &mut search);
         }
-        if let (None, Some(index)) = (search.cheapest, self.compact.iter_buckets().next()) {
-            self.sample(context.algorithm, Location::Compact(index), &mut search);
+        let first = self.compact.states().next().map(|(index, _)| Location::Compact(index));
+        if let (None, Some(first)) = (search.cheapest, first) {
+            self.sample(context.algorithm, first, &mut search);
         }
         search
     }
@@ -170,7 +171,7 @@ impl<K> Shard<K> {
         let index = match location {
             Location::Full(index) => index,
             Location::Compact(index) => {
-                let Some((_, entry)) = self.compact.get_bucket(index) else { return Sample::Empty };
+                let Some(entry) = self.compact.get(index) else { return Sample::Empty };
                 let meter = entry.meter(algorithm, self.quota_of(entry));
                 return Sample::Evictable(with_meter!(meter, |meter| cost_of(meter, entry, now)));
             }

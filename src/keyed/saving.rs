@@ -79,17 +79,20 @@ where
         let mut saved_at = Time(0);
         self.table.each_shard(|shard, _| {
             saved_at = saved_at.max(shard.latest);
-            let mut copy = |key: &K, full: &Full| {
-                if let Some(saved) = SavedKey::of(full, shard.latest) {
-                    keys.push(key.clone());
-                    saved.write(&mut states);
-                }
+            let mut keep = |key: K, saved: SavedKey| {
+                keys.push(key);
+                saved.write(&mut states);
             };
-            for (key, entry) in &shard.compact {
-                copy(key, &shard.expand(algorithm, entry));
+            for (index, entry) in shard.compact.states() {
+                let saved = SavedKey::of(&shard.expand(algorithm, entry), shard.latest);
+                if let (Some(saved), Some(key)) = (saved, shard.compact.key_at(index)) {
+                    keep(key, saved);
+                }
             }
             for (key, full) in &shard.full {
-                copy(key, full);
+                if let Some(saved) = SavedKey::of(full, shard.latest) {
+                    keep(key.clone(), saved);
+                }
             }
         });
         let mut out = Saved::start(Contents::KeyedLimiter, algorithm, saved_at);

@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 
 use super::{
     budget::KeyBudget,
+    compact_keys::CompactKeys,
     entry::{Compact, Full, MOST_PLANS},
 };
 use crate::{
@@ -25,7 +26,7 @@ pub struct Shard<K> {
     /// Keys are judged no earlier than the latest time seen, so dropping an idle key changes no answer
     /// even if the clock then steps back.
     pub latest: Time,
-    pub compact: HashTable<(K, Compact)>,
+    pub compact: CompactKeys<K>,
     pub default_quota: Quota,
     /// The quotas that compact keys have named, by their number less one.
     pub plans: Vec<Quota>,
@@ -84,7 +85,7 @@ impl<Q: Eq + ?Sized> Lookup<'_, Q> {
         Self { key: self.key, hash: self.hash, choice }
     }
 
-    /// Recognises the key's entry in either table.
+    /// Recognises the key's entry in the table of full keys.
     #[inline(always)]
     pub fn is_entry<K: Borrow<Q>, V>(&self) -> impl Fn(&(K, V)) -> bool {
         |(key, _)| key.borrow() == self.key
@@ -95,7 +96,7 @@ impl<K> Shard<K> {
     pub fn new(default_quota: Quota) -> Self {
         Self {
             latest: Time(0),
-            compact: HashTable::new(),
+            compact: CompactKeys::new(),
             default_quota,
             plans: Vec::new(),
             full: HashTable::new(),
@@ -154,20 +155,25 @@ impl<K> Shard<K> {
     }
 
     /// Takes a key out of its table. The shard's allowance stays as it is.
-    pub fn remove(&mut self, location: Location) -> Option<K> {
+    pub fn take_key(&mut self, location: Location) -> Option<K> {
         match location {
-            Location::Compact(index) => {
-                let ((key, _), _) = self.compact.get_bucket_entry(index).ok()?.remove();
-                Some(key)
-            }
-            Location::Full(index) => self.remove_full(index).map(|(key, _)| key),
+            Location::Compact(index) => self.compact.take(index),
+            Location::Full(index) => self.take_full_key(index),
         }
     }
 
-    pub fn remove_full(&mut self, index: usize) -> Option<(K, Box<Full>)> {
+    /// As [`take_key`](Self::take_key), for a key that is no longer needed.
+    pub fn discard(&mut self, location: Location) {
+        match location {
+            Location::Compact(index) => self.compact.discard(index),
+            Location::Full(index) => drop(self.take_full_key(index)),
+        }
+    }
+
+    fn take_full_key(&mut self, index: usize) -> Option<K> {
         let ((key, full), _) = self.full.get_bucket_entry(index).ok()?.remove();
         self.uncounted -= usize::from(!full.is_counted);
-        Some((key, full))
+        Some(key)
     }
 
     /// The keys that count against the cap.
@@ -186,8 +192,7 @@ impl<K: Hash> Shard<K> {
     /// Stores a key that is in neither table, in the smallest form that holds it.
     pub fn insert(&mut self, hasher: &impl BuildHasher, hash: u64, key: K, full: Full) -> Location {
         if let Some(compact) = self.compress(&full) {
-            let entry = self.compact.insert_unique(hash, (key, compact), rehash(hasher));
-            return Location::Compact(entry.bucket_index());
+            return Location::Compact(self.compact.insert(hasher, hash, key, compact));
         }
         let is_counted = full.is_counted;
         let index =

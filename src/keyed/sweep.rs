@@ -2,8 +2,6 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use hashbrown::HashTable;
-
 use super::shard::{Context, Location, Shard, rehash};
 use crate::{engine::Algorithm, units::Nanos};
 
@@ -27,15 +25,16 @@ impl<K: Hash> Shard<K> {
             let in_full = bucket.checked_sub(compact_buckets);
             let location = in_full.map_or(Location::Compact(bucket), Location::Full);
             if self.can_go(context.algorithm, location) {
-                self.remove(location);
+                self.discard(location);
             }
         }
         if end < all_buckets {
             return Some(end);
         }
-        shrink(&mut self.compact, context.hasher);
-        shrink(&mut self.full, context.hasher);
-        if self.compact.is_empty() {
+        // There is room left to double, so that a steady load does not shrink and grow in turn.
+        self.compact.shrink_to(self.compact.len() * 2, context.hasher);
+        self.full.shrink_to(self.full.len() * 2, rehash(context.hasher));
+        if self.compact.len() == 0 {
             self.plans = Vec::new();
         }
         None
@@ -44,7 +43,7 @@ impl<K: Hash> Shard<K> {
     fn can_go(&mut self, algorithm: Algorithm, location: Location) -> bool {
         let now = self.latest;
         match location {
-            Location::Compact(index) => self.compact.get_bucket(index).is_some_and(|(_, entry)| {
+            Location::Compact(index) => self.compact.get(index).is_some_and(|entry| {
                 let meter = entry.meter(algorithm, self.quota_of(entry));
                 now >= entry.charged_at + GRACE && meter.idle_at(entry.charged_at) <= now - GRACE
             }),
@@ -54,9 +53,4 @@ impl<K: Hash> Shard<K> {
             }),
         }
     }
-}
-
-/// Leaves room to double, so that a steady load does not shrink and grow in turn.
-fn shrink<K: Hash, V>(table: &mut HashTable<(K, V)>, hasher: &impl BuildHasher) {
-    table.shrink_to(table.len() * 2, rehash(hasher));
 }

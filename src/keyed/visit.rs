@@ -101,9 +101,9 @@ impl<K: Hash + Eq> Shard<K> {
     where
         K: Borrow<Q>,
     {
-        if let Ok(found) = self.compact.find_entry(lookup.hash, lookup.is_entry()) {
-            let (index, entry) = (found.bucket_index(), found.get().1);
-            return (Some(Location::Compact(index)), self.expand(context.algorithm, &entry));
+        let index = self.compact.index_of(lookup.hash, lookup.key);
+        if let Some(entry) = index.and_then(|index| self.compact.get(index)) {
+            return (index.map(Location::Compact), self.expand(context.algorithm, entry));
         }
         let Ok(found) = self.full.find_entry(lookup.hash, lookup.is_entry()) else {
             return (None, Full::default());
@@ -156,7 +156,7 @@ impl<K: Hash + Eq> Shard<K> {
         let is_kept = full.is_counted || self.is_kept_uncounted(&full);
         let key = match (location, self.compress(&full)) {
             (Some(Location::Compact(index)), Some(compact)) => {
-                if let Some((_, entry)) = self.compact.get_bucket_mut(index) {
+                if let Some(entry) = self.compact.get_mut(index) {
                     *entry = compact;
                 }
                 return;
@@ -169,7 +169,7 @@ impl<K: Hash + Eq> Shard<K> {
                 }
                 return;
             }
-            (Some(location), _) => self.remove(location),
+            (Some(location), _) => self.take_key(location),
             (None, _) => is_kept.then(|| lookup.key.to_owned().into()),
         };
         if let Some(key) = key.filter(|_| is_kept) {
@@ -197,8 +197,8 @@ impl<K: Hash + Eq> Shard<K> {
         if self.default_quota.is_identical(&quota) {
             return;
         }
-        let compact: Vec<_> = self.compact.extract_if(|(_, entry)| entry.plan() == 0).collect();
-        let expand = |(key, entry)| (key, self.expand(context.algorithm, &entry));
+        let compact = self.compact.take_followers();
+        let expand = |(entry, key)| (key, self.expand(context.algorithm, &entry));
         let followers: Vec<_> = compact.into_iter().map(expand).collect();
         self.default_quota = quota;
 
