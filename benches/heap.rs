@@ -43,6 +43,21 @@ fn bytes_a_key(call: &dyn Fn(u64) -> bool) -> Vec<f64> {
     bytes
 }
 
+fn report_sizes(report: &mut Report, kind: &str, sides: &[Vec<f64>; 2]) {
+    let mut row = |label: &str, cell: fn(&[f64]) -> String| {
+        report.row(&[label.into(), cell(&sides[0]), cell(&sides[1])]);
+    };
+    row(&format!("heap a {kind} key, at the worst size from 1,000 to 3 million"), |bytes| {
+        let (index, most) = bytes.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)).unwrap();
+        format!("{most:.1} bytes, at {}", grouped(SIZES.start() + index as u64))
+    });
+    row("the same, geometric mean over sizes 1% apart", |bytes| {
+        let sizes = successors(Some(*SIZES.start()), |size| Some(size + size / 100));
+        let sampled = sizes.map_while(|size| bytes.get((size - SIZES.start()) as usize).copied());
+        format!("{:.1} bytes", geometric_mean(&sampled.collect::<Vec<_>>()))
+    });
+}
+
 fn main() {
     let mut report = Report::default();
     report.table(&["", "rateweir", "governor"]);
@@ -53,18 +68,16 @@ fn main() {
         bytes_a_key(&|key| governor.check_key(&key).is_ok()),
     ];
     drop((ours, governor));
-    let mut row = |label: &str, cell: fn(&[f64]) -> String| {
-        report.row(&[label.into(), cell(&sides[0]), cell(&sides[1])]);
-    };
-    row("heap a u64 key, at the worst size from 1,000 to 3 million", |bytes| {
-        let (index, most) = bytes.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)).unwrap();
-        format!("{most:.1} bytes, at {}", grouped(SIZES.start() + index as u64))
-    });
-    row("the same, geometric mean over sizes 1% apart", |bytes| {
-        let sizes = successors(Some(*SIZES.start()), |size| Some(size + size / 100));
-        let sampled = sizes.map_while(|size| bytes.get((size - SIZES.start()) as usize).copied());
-        format!("{:.1} bytes", geometric_mean(&sampled.collect::<Vec<_>>()))
-    });
+    report_sizes(&mut report, "u64", &sides);
+
+    let ours = KeyedLimiter::<String>::builder(LIVE).max_keys(1 << 22).build();
+    let governor = Governor::keyed(governor_live());
+    let sides = [
+        bytes_a_key(&|key| ours.try_acquire(&text(key), 1).is_ok()),
+        bytes_a_key(&|key| governor.check_key(&text(key)).is_ok()),
+    ];
+    drop((ours, governor));
+    report_sizes(&mut report, "32-byte string", &sides);
 
     let rounds = [(); 3].map(|()| {
         let (ours, governor) =

@@ -81,16 +81,11 @@ fn replay<K: Send + Sync + 'static, L: Sync + 'static>(
 ) -> Timed {
     assert!(traffic.all.iter().all(|key| call(&limiter, key)));
     let (traffic, next) = (traffic.clone(), AtomicUsize::new(0));
-    let mut run = threaded(threads, limiter, move |limiter, _, calls| {
+    threaded(threads, limiter, move |limiter, _, calls| {
         let (first, mask) =
             (next.fetch_add(calls as usize + 7919, Relaxed), traffic.requests.len() - 1);
         (first..first + calls as usize)
             .all(|request| call(limiter, &traffic.requests[request & mask]))
-    });
-    // A shorter sample could lie wholly within one round of sweeping.
-    Box::new(move |calls| {
-        let made = calls.max(1 << 16);
-        run(made).mul_f64(calls as f64 / made as f64)
     })
 }
 

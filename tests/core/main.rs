@@ -36,6 +36,7 @@ mod seams;
 mod seniors;
 mod server_count;
 mod slowdown;
+mod string_keys;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(feature = "tokio")]
