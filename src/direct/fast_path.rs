@@ -88,8 +88,8 @@ impl FastPath {
     /// Tries again for a grant, after a race for the word `lost`.
     ///
     /// This thread has the cache line for only a few nanoseconds at a time, which is too short to
-    /// read the clock, so it reads that first. Under the same settings an older time can only
-    /// overstate the usage, so a grant stands, and a refusal does not.
+    /// read the clock, so it reads that first. A charge made since then overstates the usage a little.
+    /// So this gives only whole grants, and gives up once such a charge is microseconds newer.
     #[inline(always)]
     pub fn grant_after_race<M: InWord>(
         &self,
@@ -98,10 +98,14 @@ impl FastPath {
         clock: &impl Clock,
         request: &Take,
     ) -> Option<Decision> {
+        if request.least < request.most {
+            return None;
+        }
         let now = Time(clock.now_nanos());
         for _ in 0..MOST_TRIES_AT_ONE_TIME {
             let word = self.word.load(Acquire);
-            if !has_same_settings(word, lost) {
+            let is_recent = Time(self.charged_by.load(Relaxed)) <= now + DATING_SLACK.times(2);
+            if !is_recent || !has_same_settings(word, lost) {
                 break;
             }
             match self.take_at::<M>(word, now, algorithm, clock, request) {

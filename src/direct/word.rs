@@ -17,6 +17,9 @@ pub const VALUE_BITS: u32 = 52;
 const HALF_BITS: u32 = VALUE_BITS - 1;
 
 /// The part of a meter that charges seldom change.
+///
+/// A call that races with a change can read some of the old and some of the new. Its answer is then
+/// thrown away, but working it out must not panic.
 pub type Settings = [u64; 5];
 
 /// A meter that can be split into [`Settings`] and a value that each charge changes.
@@ -68,7 +71,7 @@ impl InWord for Bucket {
     #[inline(always)]
     fn value(&self, settings: &Settings) -> Option<u64> {
         let parts = within_bits(self.parts, HALF_BITS)?;
-        Some(drained_since_origin(settings, self.charged_at)? + parts)
+        Some(drained_since_origin(settings, self.charged_at)?.wrapping_add(parts))
     }
 
     #[inline(always)]
@@ -81,8 +84,9 @@ impl InWord for Bucket {
         // The mask changes nothing. It tells the compiler that adding a token cannot overflow.
         let period = period & ((1 << HALF_BITS) - 1);
         let rate = Rate { count: Tokens(count), period: Nanos(period) };
-        let drained = drained_since_origin(settings, now)
-            .unwrap_or_else(|| (now - Time(origin)).0.saturating_mul(count));
+        // Outside the span, it may be more than any value.
+        let saturated = || (now - Time(origin)).0.saturating_mul(count);
+        let drained = drained_since_origin(settings, now).unwrap_or_else(saturated);
         let parts = value.saturating_sub(drained);
         Self { parts: parts.into(), ..Self::new(rate, Tokens(burst), delay_after, now) }
     }
@@ -92,7 +96,7 @@ impl InWord for Bucket {
 #[inline(always)]
 fn drained_since_origin(&[count, .., origin, span]: &Settings, now: Time) -> Option<u64> {
     let elapsed = now.0.wrapping_sub(origin);
-    (elapsed < span).then(|| elapsed * count)
+    (elapsed < span).then(|| elapsed.wrapping_mul(count))
 }
 
 impl InWord for FixedWindow {
@@ -180,4 +184,40 @@ under_the_lock! {
     SlidingLog, uses_time: true;
     WarmUp, uses_time: true;
     InFlight, uses_time: false;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::{self, Take},
+        quota::Quota,
+    };
+
+    fn decide_on_every_mixture<M: InWord>(algorithm: Algorithm) {
+        let now = Time(1_800_000_000_000_000_000);
+        let slow = Quota::per_day(1).with_burst(u64::MAX);
+        let quotas = [slow, Quota::per_second(1_000_000), Quota::per_second(999_999_999_989)];
+        let settings = quotas.map(|quota| {
+            let mut meter = AnyMeter::new(algorithm, &quota, now);
+            M::within(&mut meter).unwrap().settings().unwrap()
+        });
+        for mixture in 0..settings.len().pow(5) {
+            let source = |field: usize| mixture / settings.len().pow(field as u32) % settings.len();
+            let torn = core::array::from_fn(|field| settings[source(field)][field]);
+            for (value, now) in [(0, now), ((1 << VALUE_BITS) - 2, now + Nanos::HOUR)] {
+                let mut meter = M::from_word(algorithm, &torn, value, now);
+                let decision = engine::take(&mut meter, None, now, &Take::exactly(1));
+                assert_eq!(decision.record.cost, u64::from(decision.is_granted));
+                meter.value(&torn);
+            }
+        }
+    }
+
+    #[test]
+    fn settings_that_are_read_during_a_change_cause_no_panic() {
+        decide_on_every_mixture::<Bucket>(Algorithm::TokenBucket);
+        decide_on_every_mixture::<FixedWindow>(Algorithm::FixedWindow);
+        decide_on_every_mixture::<SlidingWindow>(Algorithm::SlidingWindow);
+    }
 }

@@ -100,3 +100,33 @@ fn a_refusal_under_a_quota_that_has_just_been_raised_does_not_stand() {
     assert_eq!(bucket.try_acquire(3).unwrap().remaining(), 7);
     assert!(clock.is_played_out());
 }
+
+/// The caller loses a race at `1000/s burst 10`, and stalls for `stall` before it tries again.
+fn stalled_for(stall: Duration) -> Arc<TokenBucket<Contested>> {
+    let (clock, quota) = (Contested::default(), Quota::per_second(1_000).with_burst(10));
+    let bucket = Arc::new(TokenBucket::with_clock(quota, clock.clone()));
+    clock.then(&bucket, |bucket, _| take(bucket, 1)).then(&bucket, move |bucket, time| {
+        time.advance(stall);
+        take(bucket, 1);
+    });
+    bucket
+}
+
+#[test]
+fn a_stall_after_a_lost_race_leaves_the_grant_true() {
+    let stall = Duration::from_millis(8);
+    assert_eq!(stalled_for(stall).try_acquire(1).unwrap().remaining(), 8);
+    assert_eq!(stalled_for(stall).try_acquire_up_to(8).unwrap().cost(), 8);
+}
+
+#[test]
+fn the_loser_of_a_race_gets_all_that_is_there_when_it_asks_for_a_range() {
+    let (clock, quota) = (Contested::default(), Quota::per_second(1_000_000).with_burst(10));
+    let bucket = Arc::new(TokenBucket::with_clock(quota, clock.clone()));
+    let rival = |bucket: &TokenBucket<Contested>, time: &ManualClock| {
+        time.advance(Duration::from_micros(2));
+        take(bucket, 1);
+    };
+    clock.then(&bucket, rival).then(&bucket, rival);
+    assert_eq!(bucket.try_acquire_up_to(10).unwrap().cost(), 9);
+}

@@ -75,8 +75,8 @@ pub trait Meter {
     /// Adds usage without judging it; beyond the capacity it is debt. Returns the receipt's note.
     fn charge(&mut self, now: Time, cost: Tokens) -> u64;
 
-    /// For a bucket: charges, and returns all that the receipt and the figures follow from. Any other
-    /// meter does nothing.
+    /// For a bucket: charges, and returns all that the receipt and the figures follow from. `None`
+    /// means that nothing was charged, and that the caller must use `charge`.
     #[inline(always)]
     fn charge_to_level(&mut self, _now: Time, _cost: Tokens) -> Option<Level> {
         None
