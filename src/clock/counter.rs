@@ -16,7 +16,7 @@ const KERNEL_CLOCKS: &str = "/sys/devices/system/clocksource/clocksource0/availa
 /// Fractional bits in the nanoseconds-per-tick factor. The rest hold a tick of up to a microsecond.
 const SCALE_BITS: u32 = 54;
 /// With ticks shifted up by this, the upper half of the product is the time. They wrap every few
-/// weeks, which looks like a counter that has restarted.
+/// weeks, and the scaled ticks then fall by exactly the scale.
 const TICK_SHIFT: u32 = u64::BITS - SCALE_BITS;
 /// How long the counter is believed. A calibration that is off by 1,000 ppm errs by 10 µs in it.
 const TRUSTED_FOR: Nanos = Nanos::MILLISECOND.times(10);
@@ -63,7 +63,7 @@ impl Counter {
 
     #[inline]
     fn read(&self, ticks: impl Fn() -> u64, true_time: impl Fn() -> Time) -> Time {
-        match self.trusted(ticks()) {
+        match self.trusted(self.scaled(ticks())) {
             Some(time) => time,
             None => self.set(ticks, true_time),
         }
@@ -71,8 +71,8 @@ impl Counter {
 
     /// `None` if the counter is due to be set, or has restarted.
     #[inline]
-    fn trusted(&self, ticks: u64) -> Option<Time> {
-        let nanos = self.scaled(ticks).wrapping_add(self.offset.load(Relaxed));
+    fn trusted(&self, scaled: u64) -> Option<Time> {
+        let nanos = scaled.wrapping_add(self.offset.load(Relaxed));
         (nanos.wrapping_sub(self.set_at.load(Relaxed)) < TRUSTED_FOR.0).then_some(Time(nanos))
     }
 
@@ -85,8 +85,13 @@ impl Counter {
     #[cold]
     fn set(&self, ticks: impl Fn() -> u64, true_time: impl Fn() -> Time) -> Time {
         let _setting = self.setting.lock();
-        if let Some(time) = self.trusted(ticks()) {
+        let scaled = self.scaled(ticks());
+        if let Some(time) = self.trusted(scaled) {
             return time;
+        }
+        if let Some(after_wrap) = self.trusted(scaled.wrapping_add(self.scale)) {
+            self.offset.fetch_add(self.scale, Relaxed);
+            return after_wrap;
         }
         let (time, scaled) = self.read_both(ticks, true_time);
         let set_at = Time(self.set_at.load(Relaxed));
@@ -162,9 +167,8 @@ mod tests {
     fn time_goes_on_when_the_shifted_ticks_wrap() {
         let (counter, wrap) = (counter(), 1 << SCALE_BITS);
         assert_eq!(counter.read(|| wrap - 5, || START), START);
-        let later = START + TRUSTED_FOR + Nanos(1);
-        assert_eq!(counter.read(|| wrap + 2, || START + Nanos(7)), START + TRUSTED_FOR);
-        assert_eq!(counter.read(|| wrap + TRUSTED_FOR.0 - 4, || later), later);
+        assert_eq!(counter.read(|| wrap + 2, || Time(0)), START + Nanos(7));
+        assert_eq!(counter.trusted(counter.scaled(wrap + 3)), Some(START + Nanos(8)));
     }
 
     #[test]
