@@ -10,7 +10,7 @@ use crate::{
         Algorithm, Rules,
         meter::{AnyMeter, Meter, with_meter},
     },
-    units::{Time, Tokens, divide_down, product, saturate},
+    units::{Nanos, Time, Tokens, divide_down, product, saturate},
 };
 
 /// At least this many keys are compared to find the one that is cheapest to forget.
@@ -35,6 +35,8 @@ pub enum Room {
 struct EvictionCost {
     is_live: bool,
     was_refused: bool,
+    /// What is left of its lockout.
+    locked_for: Nanos,
     /// What it has used, out of [`WHOLE_CAPACITY`].
     share: u64,
     idle_at: Time,
@@ -63,7 +65,7 @@ impl EvictionCost {
     #[inline(always)]
     fn of(meter: &impl Meter, idle_at: Time, was_refused: bool, now: Time) -> Self {
         let share = share_of(meter.used(now), meter.capacity());
-        Self { is_live: idle_at > now, was_refused, share, idle_at }
+        Self { is_live: idle_at > now, was_refused, locked_for: Nanos::ZERO, share, idle_at }
     }
 }
 
@@ -188,12 +190,8 @@ impl<K> Shard<K> {
         } else if state.has_settings() {
             Sample::KeptUntil(state.idle_at(now))
         } else {
-            Sample::Evictable(EvictionCost::of(
-                &state.meter,
-                state.idle_at(now),
-                full.was_refused,
-                now,
-            ))
+            let cost = EvictionCost::of(&state.meter, state.idle_at(now), full.was_refused, now);
+            Sample::Evictable(EvictionCost { locked_for: state.pause_left(now), ..cost })
         }
     }
 }

@@ -114,3 +114,22 @@ fn a_refund_that_gives_nothing_back_leaves_a_block_alone() {
     key.settle(first, 0);
     assert_eq!(key.usage().pause_left, secs(60));
 }
+
+#[test]
+fn a_flood_that_is_locked_out_frees_no_key_with_a_longer_lockout() {
+    let (clock, lockout) = (ManualClock::new(), Lockout::new(secs(60), secs(200)));
+    let builder = KeyedLimiter::builder(quota("2/s")).lockout(lockout).max_keys(20);
+    let limiter = builder.clock(clock.clone()).build();
+    breach(&limiter);
+    clock.advance(secs(60));
+    assert_eq!(breach(&limiter), (Reason::LockedOut, 120));
+    // Its bucket is now full again, so by usage alone it would be the first to go.
+    clock.advance(secs(10));
+
+    for key in 2..=255 {
+        limiter.try_acquire(&key, 2).unwrap();
+        limiter.try_acquire(&key, 1).unwrap_err();
+    }
+    assert_eq!(limiter.evicted(), 235);
+    assert_eq!(limiter.key(&1).usage().pause_left, secs(110));
+}
