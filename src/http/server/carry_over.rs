@@ -15,7 +15,7 @@ use super::{
 use crate::{Quota, ServerCount, StoreError, Usage};
 
 /// Whether any charge among the debits needs [`carry_over`].
-#[inline(always)]
+#[inline(never)]
 pub fn any_may_have_moved(limits: &[Limit], debits: &[Debit]) -> bool {
     each_charge(debits).any(|charge| limits[charge[0].limit].plans.may_have_moved(charge))
 }

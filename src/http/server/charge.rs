@@ -151,6 +151,12 @@ impl Charge {
         Self { debit, plan: None, status }
     }
 
+    /// Whether it has a quota or plan of its own.
+    #[inline(always)]
+    pub(super) fn names_quota(&self) -> bool {
+        self.debit.quota.is_some() || self.plan.is_some()
+    }
+
     /// Its debit on the layer's first limit, if it makes exactly one.
     #[inline]
     pub(super) fn only_debit(&self) -> Option<&Debit> {

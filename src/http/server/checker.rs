@@ -68,6 +68,7 @@ impl Checker {
 
     fn check_several_now(&self, request: &Parts, first: Charge) -> Check {
         let mut debits = Debits::new();
+        let mut may_be_watched = self.limits[0].plans.may_be_watched(first.names_quota());
         if let Err(fault) = first.add_to(&mut debits, 0) {
             return Check::Answered(self.answer(request).on_fault(0, fault));
         }
@@ -75,11 +76,13 @@ impl Checker {
             let ChargeSource::Request(charge) = &limit.settings.source else {
                 return later(&debits, index, None);
             };
-            if let Err(fault) = charge(request).add_to(&mut debits, index) {
+            let charge = charge(request);
+            may_be_watched |= limit.plans.may_be_watched(charge.names_quota());
+            if let Err(fault) = charge.add_to(&mut debits, index) {
                 return Check::Answered(self.answer(request).on_fault(index, fault));
             }
         }
-        if any_may_have_moved(&self.limits, &debits) {
+        if may_be_watched && any_may_have_moved(&self.limits, &debits) {
             return later(&debits, self.limits.len(), None);
         }
         // A joint of a fixed size allocates nothing.

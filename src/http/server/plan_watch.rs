@@ -21,7 +21,7 @@ const SEARCHES: u32 = 256;
 /// Each is one more key to read when a customer is first seen.
 const MOST_SUFFIXES: usize = 16;
 
-/// Each method takes the debits of one charge.
+/// Where a method takes debits, they are those of one charge.
 pub struct PlanWatch {
     /// Whether either family has lists, which is all that the usual request needs to know.
     has_lists: AtomicBool,
@@ -54,14 +54,22 @@ impl PlanWatch {
     /// Whether the key may have usage that these debits would miss.
     #[inline(always)]
     pub fn may_have_moved(&self, debits: &[Debit]) -> bool {
-        (debits[0].quota.is_some() || self.has_lists.load(Relaxed)) && self.is_unseen(debits)
+        self.may_be_watched(debits[0].quota.is_some())
+            && self.is_watched(debits)
+            && !self.seen.contains(debits)
     }
 
-    #[inline(never)]
-    fn is_unseen(&self, debits: &[Debit]) -> bool {
+    /// The first test of `may_have_moved`, which spares most requests the rest.
+    #[inline(always)]
+    pub fn may_be_watched(&self, names_quota: bool) -> bool {
+        names_quota || self.has_lists.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn is_watched(&self, debits: &[Debit]) -> bool {
         let Family { has_lists, searches_left } = self.family_of(&debits[0]);
-        let is_searched = debits[0].quota.is_some() && searches_left.load(Relaxed) > 0;
-        (is_list(debits) || has_lists.load(Relaxed) || is_searched) && !self.seen.contains(debits)
+        let is_searched = || debits[0].quota.is_some() && searches_left.load(Relaxed) > 0;
+        is_list(debits) || has_lists.load(Relaxed) || is_searched()
     }
 
     /// Whether the charge is among the first few, which look under the usual periods too.
@@ -95,11 +103,13 @@ impl PlanWatch {
         self.seen.insert(debits);
     }
 
+    #[inline(always)]
     fn family_of(&self, main: &Debit) -> &Family {
         if main.key.has_address() { &self.addresses } else { &self.names }
     }
 }
 
+#[inline(always)]
 fn is_list(debits: &[Debit]) -> bool {
     debits.last().is_some_and(|debit| debit.role == Role::PlanPart)
 }

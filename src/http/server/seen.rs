@@ -37,6 +37,7 @@ impl SeenKeys {
     ///
     /// One that never stops moving is charged under two plans by turns, and counts as seen. Usage
     /// that was carried to and fro for ever would be rounded up each time, and never drain.
+    #[inline(never)]
     pub fn contains(&self, debits: &[Debit]) -> bool {
         let (row, entry) = self.row_and_entry(debits);
         find(row, entry).is_some_and(|(_, held)| held & !MOVES == entry || held & MOVES == MOVES)
@@ -60,8 +61,8 @@ impl SeenKeys {
         let rows = self.rows.get_or_init(|| (0..ROWS).map(|_| Row::default()).collect());
         let key = self.hasher.hash_one(debits[0].key.as_ref());
         let mut periods = self.hasher.build_hasher();
-        for quota in debits.iter().filter_map(|debit| debit.quota) {
-            periods.write_u128(quota.period().as_nanos());
+        for quota in debits.iter().filter_map(|debit| debit.quota.as_ref()) {
+            periods.write_u64(quota.period().as_nanos() as u64);
         }
         (&rows[key as usize % ROWS], key & KEY | periods.finish() & PERIODS)
     }
