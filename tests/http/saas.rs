@@ -390,6 +390,27 @@ async fn only_failures_count_and_concurrent_guesses_cannot_slip_past() {
 }
 
 #[tokio::test]
+async fn a_grpc_error_counts_as_the_status_that_it_stands_for() {
+    let layer = with(logins()).build().unwrap();
+    let (head, handle) = (request("::1", "/").into_parts().0, layer.handle("global").unwrap());
+    for (code, failures) in [("0", 0), ("16", 1), ("13", 1), ("99", 1), ("", 1), ("16", 2)] {
+        let response = http::Response::builder().header("grpc-status", code).body(()).unwrap();
+        layer.check(&head).await.unwrap().finish(&mut response.into_parts().0).await;
+        assert_eq!(used(&handle, &Charge::key("all")).await, [failures], "after {code:?}");
+    }
+}
+
+#[tokio::test]
+async fn looking_for_earlier_usage_stores_nothing() {
+    let ada = Customer::new(MemoryStore::with_clock(ManualClock::new()).into());
+    let charge = charge_under(&["9/day"]);
+    ada.handle.try_acquire(&charge).await.unwrap();
+    ada.handle.unblock(&charge).await.unwrap();
+    assert_eq!(used(&ada.handle, &Charge::key("ada")).await, [1]);
+    assert_eq!(ada.handle.stats().keys, 1);
+}
+
+#[tokio::test]
 async fn a_panic_or_a_cancellation_keeps_the_charge_and_frees_the_place() {
     let places = HttpLimit::new("places", quota("1 in flight"), |_| Charge::key("all"));
     let layer = with(logins()).limit(places).build().unwrap();

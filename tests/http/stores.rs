@@ -1,7 +1,10 @@
 //! The layer on a store outside the process.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -109,6 +112,43 @@ async fn a_stores_fault_is_mapped_to_a_status_and_only_the_hook_hears_its_cause(
         assert_eq!(summary(&response), expected);
         assert!(!response.body().contains("host-7") && heard.lock().unwrap().contains("host-7"));
     }
+}
+
+/// A store that answers nothing while it is told to be silent.
+#[derive(Clone, Default)]
+struct Flaky {
+    limits: MemoryStore,
+    is_silent: Arc<AtomicBool>,
+}
+
+impl Store for Flaky {
+    fn apply<'a>(&'a self, steps: &'a [Step<'a>], timeout: Duration) -> StoreFuture<'a, Replies> {
+        Box::pin(async move {
+            if !self.is_silent.load(Relaxed) {
+                return self.limits.apply(steps, timeout).await;
+            }
+            tokio::time::sleep(timeout).await;
+            Err(StoreError::Unavailable("no answer".into()))
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn usage_is_carried_over_once_an_outage_has_ended() {
+    let flaky = Flaky::default();
+    let store =
+        SharedStore::with_clock(flaky.clone(), TokioClock::new()).on_outage(OnOutage::Allow);
+    let handle = with(global("9/s")).store(store).build().unwrap().handle("global").unwrap();
+    handle.try_acquire(&Charge::key("ada").quota(quota("3/day")).cost(3)).await.unwrap();
+
+    let moved = Charge::key("ada").plan(&plan(&["9/s", "3/day"]));
+    flaky.is_silent.store(true, Relaxed);
+    let start = tokio::time::Instant::now();
+    handle.try_acquire(&moved).await.unwrap();
+    assert_eq!(start.elapsed(), ms(500));
+    flaky.is_silent.store(false, Relaxed);
+    tokio::time::sleep(secs(1)).await;
+    assert!(matches!(handle.try_acquire(&moved).await, Err(StoreError::Denied(_))));
 }
 
 #[tokio::test]

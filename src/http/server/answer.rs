@@ -11,9 +11,10 @@ use super::{
     charge::{Debit, Fault},
     charged::Charged,
     decision::Decision,
+    grpc,
     headers::{Binding, Notice, RateLimitHeaders},
     limit::{Limit, count_error, count_fallbacks, quota_of},
-    refusal::{Refusal, explain, grpc_content_type},
+    refusal::{Refusal, explain},
     settings::{Enforcement, Settings},
 };
 use crate::{Granted, StoreError};
@@ -117,7 +118,7 @@ impl Answering<'_> {
         if self.settings.enforcement == Enforcement::DryRun {
             return Ok(Admission::default());
         }
-        let (mut response, edit) = match grpc_content_type(self.request) {
+        let (mut response, edit) = match grpc::content_type(self.request) {
             Some(content_type) => (refusal.into_grpc(content_type), None),
             None => (refusal.into_http(), self.settings.on_refusal.as_ref()),
         };

@@ -41,7 +41,9 @@ async fn carry_over_one(limits: &[Limit], debits: &[Debit]) {
     };
     match outcome.await {
         // The request meets the same fault, and the next one tries again.
-        Err(StoreError::Unavailable(_) | StoreError::Overloaded(_)) => {}
+        Err(
+            StoreError::Unavailable(_) | StoreError::Overloaded(_) | StoreError::Misconfigured(_),
+        ) => {}
         found => plans.note(debits, found.unwrap_or_default().iter()),
     }
 }
@@ -67,7 +69,9 @@ pub fn uncounted_keys(limits: &[Limit], debits: &[Debit], with_usual: bool) -> V
 
 /// Those of `keys` that have usage, each under the quota that it was last charged under.
 pub async fn in_use(limits: &[Limit], keys: Vec<Debit>) -> Result<Vec<Debit>, StoreError> {
-    let usages = try_join_all(keys.iter().map(|debit| key_of(limits, debit).usage())).await?;
+    // Each failure is waited for, so that a silent store is known to be down by the time of the charge.
+    let usages = join_all(keys.iter().map(|debit| key_of(limits, debit).usage())).await;
+    let usages = usages.into_iter().collect::<Result<Vec<_>, _>>()?;
     let each = keys.into_iter().zip(usages);
     Ok(each
         .filter_map(|(key, usage)| Some(Debit { quota: Some(usage.last_quota?), ..key }))

@@ -4,7 +4,7 @@ use std::{fmt, pin::Pin};
 
 use http::{StatusCode, request::Parts, response};
 
-use super::charge::Charge;
+use super::{charge::Charge, grpc};
 use crate::{Algorithm, Lockout, Quota};
 
 /// One named limit of a [`RateLimitLayer`](crate::RateLimitLayer), with the function that says what
@@ -141,6 +141,7 @@ impl HttpLimit {
     }
 
     /// A [`settle`](Self::settle) that gives the charge back unless the response's status `counts`.
+    /// A gRPC error has the status that stands for its code, such as 401 for UNAUTHENTICATED.
     ///
     /// ```
     /// use rateweir::{Charge, HttpLimit, Quota};
@@ -149,7 +150,7 @@ impl HttpLimit {
     ///     .count_if(|status| !status.is_server_error());
     /// ```
     pub fn count_if(self, counts: impl Fn(StatusCode) -> bool + Send + Sync + 'static) -> Self {
-        self.settle(move |response| if counts(response.status) { None } else { Some(0) })
+        self.settle(move |response| if counts(grpc::status_of(response)) { None } else { Some(0) })
     }
 }
 

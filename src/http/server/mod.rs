@@ -10,6 +10,7 @@
 mod address;
 mod charge;
 mod error;
+mod grpc;
 mod key;
 mod plan;
 

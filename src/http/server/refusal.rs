@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::{
     HeaderValue, Response, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
-    request::Parts,
 };
 
 use super::{
@@ -111,10 +110,6 @@ pub fn explain(fault: Fault) -> &'static str {
         Fault::KeyTooLong => "the rate limit key is longer than 960 bytes",
         Fault::LookupFailed => "the rate limiter cannot look up the caller",
     }
-}
-
-pub fn grpc_content_type(request: &Parts) -> Option<&HeaderValue> {
-    request.headers.get(CONTENT_TYPE).filter(|it| it.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// gRPC clients read a signed 32-bit number, and take a negative one to mean "do not retry".
