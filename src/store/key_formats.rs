@@ -1,17 +1,12 @@
 //! Noticing limiters that share a limit, but spell its keys differently.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Once, Weak},
-};
+use std::sync::{Arc, Once};
 
-use parking_lot::Mutex;
-
-use super::contract::LimitName;
+use super::{contract::LimitName, registry::Registry};
 
 /// The format of each limit that has a limiter in this process.
 #[derive(Default)]
-pub struct KeyFormats(Mutex<HashMap<LimitName, Weak<KeyFormat>>>);
+pub struct KeyFormats(Registry<KeyFormat>);
 
 /// The format that a limit's first limiter named. Every limiter of the limit keeps it alive.
 pub struct KeyFormat {
@@ -22,7 +17,7 @@ pub struct KeyFormat {
 impl KeyFormats {
     /// Warns, once for each limit, if it is in use with another format.
     pub fn check(&self, limit: &LimitName, format: &'static str) -> Arc<KeyFormat> {
-        let first = self.first_of(limit, format);
+        let first = self.0.get_or_make(limit, || KeyFormat { name: format, warning: Once::new() });
         if first.name != format {
             first.warning.call_once(|| {
                 tracing::warn!(
@@ -33,19 +28,6 @@ impl KeyFormats {
                 );
             });
         }
-        first
-    }
-
-    fn first_of(&self, limit: &LimitName, format: &'static str) -> Arc<KeyFormat> {
-        let mut limits = self.0.lock();
-        if let Some(first) = limits.get(limit).and_then(Weak::upgrade) {
-            return first;
-        }
-        if limits.len() == limits.capacity() {
-            limits.retain(|_, format| format.strong_count() > 0);
-        }
-        let first = Arc::new(KeyFormat { name: format, warning: Once::new() });
-        limits.insert(limit.clone(), Arc::downgrade(&first));
         first
     }
 }

@@ -77,7 +77,7 @@ impl Limit {
                 let has_same_default = keys.quota().is_identical(&quota).into();
                 Home::Memory(InMemory { keys, has_same_default })
             }
-            None => Home::Remote(store.registry.remote(&name)),
+            None => Home::Remote(store.remotes.get_or_make(&name, Remote::default)),
         };
         // A batch would undo the spacing of requests, and one node's batch could lock out another.
         let spaces = matches!(name.algorithm, Algorithm::LeakyBucket { .. } | Algorithm::WarmUp(_));

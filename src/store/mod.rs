@@ -46,6 +46,7 @@ mod error;
 mod key_formats;
 mod memory;
 mod random;
+mod registry;
 mod settings;
 mod stats;
 mod striped;

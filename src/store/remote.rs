@@ -3,18 +3,14 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{
-        Arc, OnceLock, Weak,
+        OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
 use parking_lot::Mutex;
 
-use super::{
-    cache::Cache,
-    contract::{LimitName, StoreKey},
-    queues::Queues,
-};
+use super::{cache::Cache, contract::StoreKey, queues::Queues};
 use crate::{keyed::KeyedLimiter, units::Time};
 
 /// Limiters of one name on one store share this.
@@ -27,24 +23,6 @@ pub struct Remote {
     pub next_give_back: Mutex<Time>,
     /// Decides during an outage. It is built at the first.
     pub fallback: OnceLock<KeyedLimiter<StoreKey>>,
-}
-
-#[derive(Default)]
-pub struct Registry(Mutex<HashMap<LimitName, Weak<Remote>>>);
-
-impl Registry {
-    pub fn remote(&self, name: &LimitName) -> Arc<Remote> {
-        let mut names = self.0.lock();
-        if let Some(remote) = names.get(name).and_then(Weak::upgrade) {
-            return remote;
-        }
-        if names.len() == names.capacity() {
-            names.retain(|_, remote| remote.strong_count() > 0);
-        }
-        let remote = Arc::default();
-        names.insert(name.clone(), Arc::downgrade(&remote));
-        remote
-    }
 }
 
 /// Permits that have been dropped, and that the store may not have heard of yet.

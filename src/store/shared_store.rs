@@ -8,7 +8,8 @@ use super::{
     key_formats::KeyFormats,
     link::Link,
     memory::MemoryStore,
-    remote::Registry,
+    registry::Registry,
+    remote::Remote,
     settings::{OnOutage, StoreSettings},
 };
 use crate::{
@@ -42,7 +43,7 @@ const SHORTEST_PERMIT: Duration = Duration::from_millis(30);
 #[must_use]
 pub struct SharedStore {
     pub(super) link: Arc<Link>,
-    pub(super) registry: Arc<Registry>,
+    pub(super) remotes: Arc<Registry<Remote>>,
     pub(super) key_formats: Arc<KeyFormats>,
     pub(super) settings: StoreSettings,
 }
@@ -69,7 +70,7 @@ impl SharedStore {
     fn on(link: Link) -> Self {
         Self {
             link: Arc::new(link),
-            registry: Arc::default(),
+            remotes: Arc::default(),
             key_formats: Arc::default(),
             settings: StoreSettings::default(),
         }
