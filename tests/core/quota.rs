@@ -346,3 +346,13 @@ fn different_quotas_are_different_keys_of_a_map() {
         }
     }
 }
+
+#[test]
+fn a_quota_says_what_kind_it_is() {
+    let kind =
+        |text| (quota(text).calendar(), quota(text).is_in_flight(), quota(text).is_unlimited());
+    assert_eq!(kind("10/s"), (None, false, false));
+    assert_eq!(kind("10/month"), (Some(Calendar::MONTH), false, false));
+    assert_eq!(kind("10 in flight"), (None, true, false));
+    assert_eq!(kind("unlimited"), (None, false, true));
+}

@@ -170,3 +170,12 @@ fn a_previous_window_counts_as_no_more_than_full_unless_there_has_been_a_charge_
     charged.clock.set(ms(1_750));
     assert_eq!(charged.under("10/s").available(), 10 - 1 - 16 / 4);
 }
+
+#[test]
+fn a_usage_names_the_last_quota_while_any_of_its_usage_lasts() {
+    let key = Stored::new(Algorithm::TokenBucket, "100/s");
+    key.under("10/s").try_acquire(10).unwrap();
+    assert_eq!(key.usage().last_quota, Some(quota("10/s")));
+    key.clock.advance(secs(1));
+    assert_eq!(key.usage().last_quota, None);
+}

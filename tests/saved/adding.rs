@@ -96,3 +96,16 @@ fn a_log_that_is_remembered_under_another_period_gets_none_of_the_saved_grants()
         assert_eq!(both.available(), 40);
     });
 }
+
+#[test]
+fn debt_adds_up() {
+    each_form(&COUNTING, |new| {
+        let clock = ManualClock::new();
+        let [live, saved] = [13, 15].map(|actual| {
+            let subject = new("10/day", &clock);
+            subject.limiter().settle(subject.limiter().try_acquire(1).unwrap(), actual);
+            subject
+        });
+        assert_eq!(add(&live, &saved).usage().debt, 13 + 15 - 10);
+    });
+}

@@ -301,3 +301,19 @@ fn a_pause_that_has_ended_leaves_nothing_to_save() {
         assert_eq!(paused.save(), plain.save());
     });
 }
+
+#[test]
+fn on_a_clock_that_started_again_a_refund_restores_a_servers_count() {
+    each_form(&COUNTING, |new| {
+        let first = new("100/day", &clock_at(secs(86_400)));
+        first.limiter().sync(ServerCount {
+            remaining: 9,
+            reset_after: Some(secs(60)),
+            in_flight: 0,
+        });
+        let second = new("100/day", &clock_at(secs(5)));
+        second.restore(&first.save()).unwrap();
+        second.limiter().settle(second.limiter().try_acquire(6).unwrap(), 1);
+        assert_eq!(second.limiter().available(), 8);
+    });
+}
