@@ -34,7 +34,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         4 => (1..8u64).prop_map(Step::Join),
         2 => (0..8u64).prop_map(Step::Peek),
         2 => (1..8u64).prop_map(Step::ReserveAndCancel),
-        14 => (any::<prop::sample::Index>(), 0..4u64).prop_map(|(which, part)| Step::Settle(which, part)),
+        14 => (any::<prop::sample::Index>(), prop_oneof![3 => 0..4u64, 1 => 4..40u64]).prop_map(|(which, part)| Step::Settle(which, part)),
         1 => (0..20u64).prop_map(Step::Pause),
         4 => Just(Step::Resume),
         1 => Just(Step::Reset),
@@ -83,8 +83,10 @@ fn run(
             Step::Settle(which, quarters) if !unsettled.is_empty() => {
                 let (span, index, grant): (usize, usize, Granted) =
                     unsettled.remove(which.index(unsettled.len()));
-                spans[span][index].cost = grant.cost() * quarters / 4;
-                limiter.settle(grant, spans[span][index].cost);
+                // Debt is beyond any bound, but must make no room for other grants.
+                let actual = grant.cost() * quarters / 4;
+                spans[span][index].cost = actual.min(grant.cost());
+                limiter.settle(grant, actual);
             }
             Step::Settle(..) => {}
             Step::Pause(nanos) => limiter.pause(Duration::from_nanos(nanos)),
