@@ -35,7 +35,7 @@ pub fn change_quota(state: &mut LimitState, algorithm: Algorithm, quota: Quota, 
     let extras = state.extras.get_or_insert_default();
     let remembered = &mut extras.remembered;
     let charged_at = last_charge(&state.meter, remembered).min(now);
-    let old = mem::replace(&mut state.meter, AnyMeter::new(algorithm, &quota, charged_at));
+    let mut old = mem::replace(&mut state.meter, AnyMeter::new(algorithm, &quota, charged_at));
     let new = &mut state.meter;
     // Places in flight are never refunded.
     let refundable_until = if old.rate().is_some() { old.idle_at(now) } else { now };
@@ -43,6 +43,7 @@ pub fn change_quota(state: &mut LimitState, algorithm: Algorithm, quota: Quota, 
 
     let was_remembered = remembered.take_like(new);
     let had_memory = was_remembered.is_some();
+    unlog_debt(&mut old, remembered, now);
     let debt = carry_debt(&old, remembered, now);
     let mut whole = counted_like(old, new, debt, remembered, now);
     if let Some(earlier) = was_remembered {
@@ -82,6 +83,16 @@ fn drains_faster(old: &AnyMeter, new: &AnyMeter) -> bool {
     }
 }
 
+/// A log's debt counts on top of its entries, so what it logged of the remembered debt must leave
+/// them, or it would count twice. That is sure to be there for one period after the last change.
+fn unlog_debt(old: &mut AnyMeter, remembered: &Remembered, now: Time) {
+    if let (AnyMeter::SlidingLog(log), Some(debt)) = (old, remembered.debt) {
+        if now - debt.charged_at < log.rate.period {
+            log.owe_again(debt.used(now) - log.debt, debt.charged_at);
+        }
+    }
+}
+
 /// The debt that the new meter starts with. It is remembered too, because under a larger capacity
 /// it looks like any other usage.
 fn carry_debt(old: &AnyMeter, remembered: &mut Remembered, now: Time) -> Tokens {
@@ -91,6 +102,9 @@ fn carry_debt(old: &AnyMeter, remembered: &mut Remembered, now: Time) -> Tokens 
         let mut debt = Bucket::new(rate, Tokens::ZERO, None, now);
         debt.charge(now, present);
         remembered.debt = Some(debt);
+    } else if let Some(debt) = &mut remembered.debt {
+        // This notes the time of the change.
+        debt.charge(now, Tokens::ZERO);
     }
     present.max(earlier)
 }

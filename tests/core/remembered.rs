@@ -179,3 +179,48 @@ fn a_usage_names_the_last_quota_while_any_of_its_usage_lasts() {
     key.clock.advance(secs(1));
     assert_eq!(key.usage().last_quota, None);
 }
+
+#[test]
+fn debt_counts_once_however_often_the_quota_changes() {
+    for algorithm in COUNTING {
+        for larger in [["100/day", "200/day"], ["100/h", "200/min"]] {
+            let key = Stored::new(algorithm, "10/day");
+            key.settle(key.try_acquire(10).unwrap(), 15);
+            for text in [larger[0], larger[1], "10/day"].repeat(3) {
+                let usage = key.move_to(text).usage();
+                assert_eq!(usage.used + usage.debt, 15, "{text}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_log_counts_debt_once_for_as_long_as_the_changes_go_on() {
+    let log = Stored::new(Algorithm::SlidingLog, "10/day");
+    log.settle(log.try_acquire(10).unwrap(), 15);
+    log.clock.advance(secs(60));
+    for text in ["100/s", "200/s"].repeat(5) {
+        assert_eq!(log.move_to(text).usage().used, 5);
+        log.clock.advance(ms(600));
+    }
+}
+
+#[test]
+fn a_log_does_not_mistake_its_grants_for_debt() {
+    // The debt is logged at the change, and has expired a second later.
+    for later in [ms(999), secs(1)] {
+        let log = Stored::new(Algorithm::SlidingLog, "10/day");
+        log.settle(log.try_acquire(10).unwrap(), 15);
+        log.clock.advance(secs(60));
+        let larger = log.move_to("100/s");
+        log.clock.advance(later);
+        larger.try_acquire(20).unwrap();
+        assert_eq!(log.move_to("200/s").usage().used, 20 + 5);
+    }
+    let log = Stored::new(Algorithm::SlidingLog, "10/min");
+    log.settle(log.try_acquire(10).unwrap(), 15);
+    log.clock.advance(secs(1));
+    log.move_to("100/min");
+    // The ten that were granted keep their time.
+    assert_eq!(wait_for(&log.move_to("200/min"), 195), Some(secs(59)));
+}

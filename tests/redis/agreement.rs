@@ -431,6 +431,20 @@ async fn debt_under_a_smaller_quota_adds_to_what_is_remembered() {
 }
 
 #[tokio::test]
+async fn debt_counts_once_however_often_the_quota_changes() {
+    let server = Server::running();
+    let mut twins = twins(&server, "n", Algorithm::SlidingLog).await;
+    let settle = Operation::Settle { receipt: Receipt::unrefundable(0), actual: 15 };
+    _ = twins.ask(quota("10/day"), settle).await;
+    for (granted, text) in (1..).zip(["100/day", "100/h", "100/day", "100/min"].repeat(3)) {
+        twins.advance(ms(700));
+        let [_, redis] = twins.ask(quota(text), take(1)).await;
+        let remaining = redis.unwrap().remove(0).into_result().unwrap().remaining();
+        assert_eq!(remaining, 100 - 15 - granted);
+    }
+}
+
+#[tokio::test]
 async fn more_periods_than_are_remembered_count_as_exhausted() {
     let server = Server::running();
     for algorithm in WINDOWS {

@@ -15,6 +15,7 @@ pub struct Remembered {
     /// No two are [alike](AnyMeter::is_like). Each drains as it would have.
     pub meters: Vec<AnyMeter>,
     /// Debt that a larger capacity has taken in, draining at the rate that it was made under.
+    /// Its last charge is at the last change of quota, or before.
     pub debt: Option<Bucket>,
     /// Until when a meter that there was no room for would have counted.
     pub incomplete_until: Option<Time>,

@@ -72,6 +72,19 @@ impl SlidingLog {
         summary
     }
 
+    /// Turns up to `most` tokens back into debt: the first that were logged from `since` on.
+    pub fn owe_again(&mut self, most: Tokens, since: Time) {
+        let (mut rest, mut owed) = (Self::new(self.rate, self.charged_at), Tokens::ZERO);
+        for (time, tokens) in self.grants() {
+            let taken = if time < since { Tokens::ZERO } else { tokens.min(most - owed) };
+            owed += taken;
+            rest.append(time, tokens - taken);
+        }
+        if owed != Tokens::ZERO {
+            *self = Self { debt: self.debt + owed, ..rest };
+        }
+    }
+
     /// The same grants, each counting for `period`.
     pub fn with_period(&self, period: Nanos, now: Time) -> Self {
         let mut log = self.clone();

@@ -66,7 +66,11 @@ fn keep_stricter_settings(live: &mut Extras, saved: &Extras) {
 fn add_remembered_debt(ours: &mut Remembered, theirs: &Remembered, now: Time) {
     ours.incomplete_until = ours.incomplete_until.max(theirs.incomplete_until);
     match (&mut ours.debt, theirs.debt) {
-        (Some(ours), Some(theirs)) => add_bucket(ours, &theirs, now),
+        (Some(ours), Some(theirs)) => {
+            let both = ours.parts_at(now) + ours.parts_of(&theirs, now);
+            ours.charged_at = ours.charged_at.min(theirs.charged_at);
+            ours.set_parts(now, both);
+        }
         (ours, theirs) => *ours = ours.or(theirs),
     }
 }

@@ -17,7 +17,11 @@ pub fn set_back(state: &mut LimitState, saved_at: Time, now: Time) {
     let Some(extras) = &mut state.extras else { return };
     let remembered = &mut extras.remembered;
     remembered.meters.iter_mut().for_each(|meter| set_meter_back(meter, saved_at, now));
-    remembered.debt.iter_mut().for_each(|debt| move_level(debt, saved_at, now));
+    if let Some(debt) = &mut remembered.debt {
+        let left = debt.parts_at(saved_at);
+        debt.charged_at -= saved_at - now;
+        debt.set_parts(now, left);
+    }
 
     if let Some(ceiling) = &mut extras.ceiling {
         ceiling.since -= saved_at - now;

@@ -11,12 +11,21 @@ local function last_charge(meter, extras)
   return min(last, now)
 end
 
+-- What a log has logged of the remembered debt leaves its entries, or it would count twice.
+local function unlog_debt(old, debt)
+  if old.kind == 'sliding_log' and debt and now - debt.charged_at < old.period then
+    old:owe_again(numbers.minus(debt:used(now), old.debt), debt.charged_at)
+  end
+end
+
 -- The debt that the new meter starts with.
 local function carry_debt(old, extras)
   local earlier, present = extras.debt and extras.debt:used(now) or 0, old:debt_at(now)
   if old.has_rate and present > earlier then
     extras.debt = Meter.new({ kind = 'bucket', count = old.count, period = old.period, capacity = 0 }, now)
     extras.debt:charge(now, present)
+  elseif extras.debt then
+    extras.debt:charge(now, 0)
   end
   return max(present, earlier)
 end
@@ -55,6 +64,7 @@ return function(state, quota)
   local keeps_pace = old:is_like(new) and not (old.kind == 'bucket' and old:is_faster_than(new))
 
   local was_remembered = Remembered.take_like(extras, new)
+  unlog_debt(old, extras.debt)
   local debt = carry_debt(old, extras)
   local whole = counted_like(old, new, debt, extras)
   if was_remembered then whole = whole:merge(was_remembered, now) end

@@ -91,6 +91,24 @@ function Log:summary()
   return self:summary_at(self.last >= self.first and self:entry(self.last) or 0)
 end
 
+-- Turns up to `most` tokens back into debt: the first that were logged from `since` on.
+function Log:owe_again(most, since)
+  local first, last = self:find(function(logged_at) return logged_at >= since end), self.last
+  local before = self:up_to(first - 1)
+  local owed = min(most, self:logged() - before)
+  if owed == 0 then return end
+  self.last = first - 1
+  for index = first, last do
+    local at, up_to = self:entry(index)
+    if up_to - owed > before then
+      self.last = self.last + 1
+      self:set_entry(self.last, at, up_to - owed)
+    end
+  end
+  self.opened = self.last >= self.first and self:entry(self.last) or 0
+  self.debt, self.is_rebuilt, work = self.debt + owed, true, work + WORK_PER_ENTRY * (last - first + 1)
+end
+
 -- The same grants, each counting for `period`.
 function Log:with_period(period, at)
   local log = self:copy()
