@@ -162,7 +162,7 @@ pub fn divide_up(dividend: u128, divisor: u64) -> u128 {
 }
 
 /// A count of tokens each period.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     pub count: Tokens,
     pub period: Nanos,

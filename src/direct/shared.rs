@@ -205,7 +205,7 @@ impl<M: InWord, C: Clock> Direct<M, C> {
 
         let result = action(slot, reading, &Rules::new(self.algorithm, *default_quota));
 
-        if slot.is_plain() && slot.state.quota.is_identical(default_quota) {
+        if slot.is_plain() && slot.state.quota == *default_quota {
             if let Some(meter) = M::within(&mut slot.state.meter) {
                 self.fast_path.open(meter, opening);
             }

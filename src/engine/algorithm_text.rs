@@ -35,6 +35,7 @@ impl FromStr for Algorithm {
     }
 }
 
+// Stores have this text in their keys, so it never changes.
 impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -46,7 +47,7 @@ impl fmt::Display for Algorithm {
             Self::FixedWindow => f.write_str("fixed_window"),
             Self::SlidingWindow => f.write_str("sliding_window"),
             Self::SlidingLog => f.write_str("sliding_log"),
-            Self::WarmUp(period) if period.subsec_nanos() == 0 => {
+            Self::WarmUp(period) if period.subsec_nanos() == 0 && !period.is_zero() => {
                 write!(f, "warm_up {}s", period.as_secs())
             }
             Self::WarmUp(period) => write!(f, "warm_up {}ns", period.as_nanos()),

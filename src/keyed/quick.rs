@@ -41,7 +41,7 @@ impl<K: Hash> Shard<K> {
             QuotaChoice::Default => Some(&self.default_quota).filter(|_| entry.plan() == 0)?,
             QuotaChoice::OtherDefault(asked) | QuotaChoice::Named(asked) => {
                 let kept = self.plans.get(entry.plan().checked_sub(1)?)?;
-                Some(kept).filter(|kept| kept.is_identical(asked))?
+                Some(kept).filter(|kept| *kept == asked)?
             }
         };
         entry.take(algorithm, quota, self.latest, request, locks_out)

@@ -121,7 +121,7 @@ impl<K> Shard<K> {
 
     /// The number of a plan that compact keys have named.
     pub fn number_of(&self, quota: &Quota) -> Option<usize> {
-        self.plans.iter().position(|plan| plan.is_identical(quota)).map(|index| index + 1)
+        self.plans.iter().position(|plan| plan == quota).map(|index| index + 1)
     }
 
     pub fn expand(&self, algorithm: Algorithm, entry: &Compact) -> Full {
@@ -142,7 +142,7 @@ impl<K> Shard<K> {
             return None;
         }
         if !full.has_plan {
-            let is_default = state.quota.is_identical(&self.default_quota);
+            let is_default = state.quota == self.default_quota;
             return Compact::of(&state.meter, 0, full.was_refused).filter(|_| is_default);
         }
         let known = self.number_of(&state.quota);

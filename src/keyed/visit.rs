@@ -61,7 +61,7 @@ impl<K: Hash + Eq> Shard<K> {
                 let quota_before = full.slot.state.quota;
                 let reply = full.slot.apply(reading, &rules, other, wakeups);
                 let is_set = matches!(other, Operation::SetQuota { .. });
-                if is_set || !full.slot.state.quota.is_identical(&quota_before) {
+                if is_set || full.slot.state.quota != quota_before {
                     full.has_plan = has_plan;
                 }
                 reply
@@ -194,7 +194,7 @@ impl<K: Hash + Eq> Shard<K> {
         quota: Quota,
         wakeups: &mut Wakeups,
     ) {
-        if self.default_quota.is_identical(&quota) {
+        if self.default_quota == quota {
             return;
         }
         let compact = self.compact.take_followers();

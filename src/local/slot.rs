@@ -98,7 +98,7 @@ impl Slot {
         permit: &mut Permit,
         decide: impl FnOnce(&mut AnyMeter) -> Option<Decision>,
     ) -> Option<Decision> {
-        let is_plain = self.is_plain() && self.state.quota.is_identical(quota);
+        let is_plain = self.is_plain() && self.state.quota == *quota;
         if !is_plain || request.may_need_extras() || quota.is_unlimited() {
             return None;
         }
@@ -169,7 +169,7 @@ impl Slot {
             Reply::Usage(usage) => usage.waiters = self.waiters(),
             _ => {}
         }
-        let has_new_quota = !self.state.quota.is_identical(&quota_before);
+        let has_new_quota = self.state.quota != quota_before;
         self.wake_after(&operation, has_new_quota, now, wakeups);
         self.tidy_queue(wakeups);
         reply
@@ -202,7 +202,7 @@ impl Slot {
         queue.drop_lapsed(now, wakeups);
         self.state.advance(now);
         let quota = self.state.quota_under(rules);
-        let meter = self.state.quota.is_identical(&quota).then_some(&self.state.meter);
+        let meter = (self.state.quota == quota).then_some(&self.state.meter);
         queue.ahead_on(meter, turn, &Rules::new(rules.algorithm, quota), now)
     }
 
@@ -233,7 +233,7 @@ impl Slot {
         let quota = self.state.quota_under(rules);
         let queue = self.queue.get_or_insert_default();
         let position = queue.enter(entry, &quota, most, now, wakeups);
-        let meter = self.state.quota.is_identical(&quota).then_some(&self.state.meter);
+        let meter = (self.state.quota == quota).then_some(&self.state.meter);
         let served_in = queue.forecast(entry, meter, &Rules::new(rules.algorithm, quota), now);
         if quota.is_in_flight() {
             self.returns.get_or_insert_default();

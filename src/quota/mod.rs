@@ -9,10 +9,7 @@ mod print;
 #[cfg(feature = "time-zones")]
 mod zone;
 
-use core::{
-    hash::{Hash, Hasher},
-    time::Duration,
-};
+use core::time::Duration;
 
 use self::error::Cause;
 pub(crate) use self::parse::parse_length;
@@ -56,7 +53,7 @@ pub(crate) enum Kind {
 }
 
 /// A count for each period of a fixed length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Steady {
     /// In lowest terms, which keeps a bucket's numbers small.
     pub rate: Rate,
@@ -237,12 +234,6 @@ impl Quota {
         matches!(self.0, Kind::Unlimited)
     }
 
-    /// The same as `==`.
-    #[inline]
-    pub(crate) fn is_identical(&self, other: &Self) -> bool {
-        self == other
-    }
-
     pub(crate) const fn steady(count: u64, period: Nanos) -> Self {
         Self(Kind::Steady(Steady::new(at_most_max(count), period)))
     }
@@ -294,12 +285,6 @@ impl Steady {
         } else {
             Rate { count: Tokens::ONE, period: written.time_for(Tokens::ONE) }
         }
-    }
-}
-
-impl Hash for Steady {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.rate.count, self.rate.period, self.scale, self.burst, self.stretch).hash(state);
     }
 }
 

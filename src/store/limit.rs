@@ -74,7 +74,7 @@ impl Limit {
         check_quota(&store, &name, quota)?;
         let home = match store.link.store.in_memory(&name, keyed_builder(&name, quota, settings)) {
             Some(keys) => {
-                let has_same_default = keys.quota().is_identical(&quota).into();
+                let has_same_default = (keys.quota() == quota).into();
                 Home::Memory(InMemory { keys, has_same_default })
             }
             None => Home::Remote(store.remotes.get_or_make(&name, Remote::default)),
@@ -120,7 +120,7 @@ impl Limit {
         let mut copies: Vec<_> = self.default_quota.iter().map(Mutex::lock).collect();
         copies.iter_mut().for_each(|copy| **copy = quota);
         if let Home::Memory(InMemory { keys, has_same_default }) = &self.home {
-            has_same_default.store(keys.quota().is_identical(&quota), Relaxed);
+            has_same_default.store(keys.quota() == quota, Relaxed);
         }
         drop(copies);
         match &self.home {

@@ -243,12 +243,12 @@ fn algorithms_parse_and_print() {
         assert_eq!(algorithm.to_string().parse(), Ok(algorithm));
     }
     for (text, period) in
-        [("warm_up 0s", 0), ("warm_up 90s", 90), ("warm_up 316224000s", 316_224_000)]
+        [("warm_up 0ns", 0), ("warm_up 90s", 90), ("warm_up 316224000s", 316_224_000)]
     {
         assert_eq!(text.parse(), Ok(Algorithm::WarmUp(secs(period))));
         assert_eq!(Algorithm::WarmUp(secs(period)).to_string(), text);
     }
-    assert_eq!("warm_up 0ns".parse(), Ok(Algorithm::WarmUp(secs(0))));
+    assert_eq!("warm_up 0s".parse(), Ok(Algorithm::WarmUp(secs(0))));
     for text in ["SlidingLog", "sliding-log", " Sliding Log\r\n"] {
         assert_eq!(text.parse(), Ok(Algorithm::SlidingLog));
     }

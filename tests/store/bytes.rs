@@ -184,6 +184,25 @@ fn no_two_keys_share_a_storage_key() {
     }
 }
 
+#[test]
+fn each_algorithm_keeps_its_storage_key() {
+    for (algorithm, stored) in [
+        (Algorithm::TokenBucket, "p:n:token_bucket:k"),
+        (Algorithm::LeakyBucket { delay_after: 0 }, "p:n:leaky_bucket:k"),
+        (Algorithm::LeakyBucket { delay_after: 5 }, "p:n:leaky_bucket-delay_after-5:k"),
+        (Algorithm::FixedWindow, "p:n:fixed_window:k"),
+        (Algorithm::SlidingWindow, "p:n:sliding_window:k"),
+        (Algorithm::SlidingLog, "p:n:sliding_log:k"),
+        (Algorithm::WarmUp(ms(0)), "p:n:warm_up-0ns:k"),
+        (Algorithm::WarmUp(ms(1_500)), "p:n:warm_up-1500000000ns:k"),
+        (Algorithm::WarmUp(ms(90_000)), "p:n:warm_up-90s:k"),
+    ] {
+        let limit = &LimitName::new("p", "n", algorithm);
+        let step = Step { limit, key: b"k", rules: bucket(), operation: take(1) };
+        assert_eq!(step.storage_key(), stored);
+    }
+}
+
 /// Stores hold these keys and bytes, so they never change. They have what a saved limiter leaves
 /// out: a holder, a claim, a record of refunds and a timer's lateness.
 #[test]

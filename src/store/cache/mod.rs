@@ -202,10 +202,7 @@ impl Table {
 impl Entry {
     #[inline(always)]
     fn is_for(&self, lookup: Lookup<'_>) -> bool {
-        let has_quota = match (self.named_quota.as_deref(), lookup.named_quota) {
-            (Some(own), Some(named)) => own.is_identical(named),
-            (own, named) => own.is_none() && named.is_none(),
-        };
+        let has_quota = self.named_quota.as_deref() == lookup.named_quota;
         self.limiter == lookup.limiter && has_quota && self.key.as_ref() == lookup.key
     }
 
