@@ -45,7 +45,7 @@ impl<K: Hash> Shard<K> {
         match location {
             Location::Compact(index) => self.compact.get(index).is_some_and(|entry| {
                 let meter = entry.meter(algorithm, self.quota_of(entry));
-                now >= entry.charged_at + GRACE && meter.idle_at(entry.charged_at) <= now - GRACE
+                now >= meter.idle_at(entry.charged_at) + GRACE
             }),
             Location::Full(index) => self.full.get_bucket_mut(index).is_some_and(|(_, full)| {
                 full.slot.advance(now, algorithm);

@@ -22,20 +22,23 @@ pub struct Kept {
     until: Time,
 }
 
-/// The tokens that `seniors`, in order of time, will need and that will not refill in time. What
-/// refills goes first to what the line still lacks.
+/// The tokens that `seniors`, in order of time, will need and that will not refill in time, as far as
+/// a charge of `cost` could be in their way. What refills goes first to what the line still lacks.
 pub fn kept_for(
     seniors: impl Iterator<Item = Arrival>,
     rules: &Rules,
     line_lacks: Tokens,
+    cost: Tokens,
     now: Time,
 ) -> Kept {
     let meter = AnyMeter::new(rules.algorithm, &rules.quota, now);
+    // A limit that spaces requests lets a charge through only when little else is in use.
+    let most_in_use = meter.capacity().min(meter.spacing_level().unwrap_or(Tokens::MAX) + cost);
     let (mut needed, mut kept) = (Tokens::ZERO, Kept::default());
     for (they_come, they_take) in seniors {
         let refill = meter.refill_within(they_come - now) - line_lacks;
         // By then the limit is full again, whatever is taken now.
-        if refill - needed >= meter.capacity() {
+        if refill - needed >= most_in_use {
             break;
         }
         needed += they_take;
@@ -70,7 +73,7 @@ pub fn earliest_turn(
             let fits_at = passes_at(&mut meter, time, cost, Tokens::ZERO);
             if fits_at < they_come && kept.until < they_come {
                 gaps += 1;
-                kept = kept_for(seniors.clone(), rules, Tokens::ZERO, fits_at);
+                kept = kept_for(seniors.clone(), rules, Tokens::ZERO, cost, fits_at);
                 if gaps == MOST_GAPS || passes_at(&mut meter, fits_at, cost, kept.tokens) == fits_at
                 {
                     return fits_at;

@@ -15,7 +15,7 @@ use super::{
     wakeups::Wakeups,
 };
 use crate::{
-    engine::{Rules, Turn, meter::AnyMeter},
+    engine::{Priority, Rules, Take, Turn, meter::AnyMeter},
     quota::Quota,
     units::{Nanos, Time, Tokens, saturate},
 };
@@ -90,6 +90,30 @@ pub struct Position {
     pub catches_up: bool,
     /// The earliest that seniors who are on their way will let it pass; zero if that is not known.
     pub served_in: Nanos,
+}
+
+/// Who asks what is ahead of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub turn: Turn,
+    /// The most that it will take.
+    pub cost: Tokens,
+}
+
+impl Caller {
+    /// One that does not wait. What it is told must hold for any cost, since it may be only looking.
+    pub fn newcomer() -> Self {
+        Self::with_any_cost(Turn::last(Priority::Normal))
+    }
+
+    pub fn with_any_cost(turn: Turn) -> Self {
+        Self { turn, cost: Tokens::MAX }
+    }
+
+    pub fn of(request: &Take) -> Self {
+        let cost = Tokens(request.most);
+        request.waiting.map_or(Self::newcomer(), |waiting| Self { turn: waiting.turn, cost })
+    }
 }
 
 /// What a caller must leave for those who are senior to it.
@@ -222,23 +246,11 @@ impl Queue {
         }
     }
 
-    /// For a limit whose meter is in a store.
-    #[cfg(feature = "store")]
+    /// Without the limit's `meter`, all that the line needs is taken to be still to refill.
     pub fn ahead_of(
         &self,
-        turn: Turn,
-        algorithm: crate::engine::Algorithm,
-        quota: &Quota,
-        now: Time,
-    ) -> Ahead {
-        self.ahead_on(None, turn, &Rules::new(algorithm, *quota), now)
-    }
-
-    /// Without the limit's `meter`, all that the line needs is taken to be still to refill.
-    pub fn ahead_on(
-        &self,
+        Caller { turn, cost }: Caller,
         meter: Option<&AnyMeter>,
-        turn: Turn,
         rules: &Rules,
         now: Time,
     ) -> Ahead {
@@ -247,7 +259,7 @@ impl Queue {
         if self.expects_a_senior(turn) {
             let line_lacks = ahead.tokens - meter.map_or(Tokens::ZERO, |meter| at_hand(meter, now));
             ahead.tokens +=
-                kept_for(self.expected_seniors(turn, now), rules, line_lacks, now).tokens;
+                kept_for(self.expected_seniors(turn, now), rules, line_lacks, cost, now).tokens;
         }
         ahead
     }

@@ -3,14 +3,14 @@
 use alloc::{boxed::Box, sync::Arc};
 
 use super::{
-    queue::{Ahead, Entry, Position, Queue},
+    queue::{Ahead, Caller, Entry, Position, Queue},
     returns::Returns,
     wakeups::Wakeups,
 };
 use crate::{
     answer::{Denied, Permit, Reason, Wait},
     engine::{
-        self, Algorithm, Decision, LimitState, Mode, Operation, Priority, Reply, Rules, Take, Turn,
+        self, Algorithm, Decision, LimitState, Mode, Operation, Reply, Rules, Take, Turn,
         meter::AnyMeter,
     },
     quota::Quota,
@@ -155,7 +155,7 @@ impl Slot {
                 must_wait_its_turn = self.put_behind_seniors(request, now, rules, wakeups);
             }
             Operation::Usage { ahead } => {
-                let seniors = self.ahead_of(Turn::last(Priority::Normal), now, rules, wakeups);
+                let seniors = self.ahead_of(Caller::newcomer(), now, rules, wakeups);
                 *ahead = (Tokens(*ahead) + seniors.tokens).0;
             }
             _ => {}
@@ -184,8 +184,7 @@ impl Slot {
         rules: &Rules,
         wakeups: &mut Wakeups,
     ) -> bool {
-        let turn = request.waiting.map_or(Turn::last(Priority::Normal), |waiting| waiting.turn);
-        let ahead = self.ahead_of(turn, now, rules, wakeups);
+        let ahead = self.ahead_of(Caller::of(request), now, rules, wakeups);
         request.ahead = (Tokens(request.ahead) + ahead.tokens).0;
         let may_overtake = request.waiting.is_none_or(|waiting| waiting.may_overtake);
         let uses_tokens = !self.state.quota_under(rules).is_unlimited();
@@ -197,13 +196,19 @@ impl Slot {
         false
     }
 
-    fn ahead_of(&mut self, turn: Turn, now: Time, rules: &Rules, wakeups: &mut Wakeups) -> Ahead {
+    fn ahead_of(
+        &mut self,
+        caller: Caller,
+        now: Time,
+        rules: &Rules,
+        wakeups: &mut Wakeups,
+    ) -> Ahead {
         let Some(queue) = &mut self.queue else { return Ahead::default() };
         queue.drop_lapsed(now, wakeups);
         self.state.advance(now);
         let quota = self.state.quota_under(rules);
         let meter = (self.state.quota == quota).then_some(&self.state.meter);
-        queue.ahead_on(meter, turn, &Rules::new(rules.algorithm, quota), now)
+        queue.ahead_of(caller, meter, &Rules::new(rules.algorithm, quota), now)
     }
 
     /// Tells those whose wait the operation may have changed.

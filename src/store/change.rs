@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     answer::{Granted, Usage},
-    engine::{Operation, Priority, Reply, Turn},
+    engine::{Operation, Reply},
+    local::queue::Caller,
     local::queue::Queue,
     rate_limiter::RateLimiter,
     units::Nanos,
@@ -25,7 +26,7 @@ pub async fn usage(key: KeyRef<'_>) -> Result<Usage, StoreError> {
         Home::Remote(remote) => remote,
     };
     finish_releases(key).await?;
-    let ahead = key.ahead_of(remote, Turn::last(Priority::Normal));
+    let ahead = key.ahead_of(remote, Caller::newcomer());
     match key.call_unless_open(Operation::Usage { ahead }).await? {
         Reply::Usage(usage) => Ok(Usage { waiters: remote.queues.waiters(key.key), ..usage }),
         _ => invalid("the store answered a request for a usage with something else"),

@@ -7,7 +7,7 @@
 use smallvec::SmallVec;
 
 use super::{cache::aged, request::Part};
-use crate::{answer::Denied, engine::Turn, units::Time};
+use crate::{answer::Denied, engine::Turn, local::queue::Caller, units::Time};
 
 #[derive(Default)]
 pub struct EarlierRefusals {
@@ -35,7 +35,9 @@ impl EarlierRefusals {
         for &(denied, came_at) in &self.latest {
             let (key, _) = parts[denied.index()];
             let Some(remote) = key.limit.remote() else { continue };
-            let is_behind = remote.queues.ahead_of(key.key, turn, || (key.rules(), now)).is_in_line;
+            let caller = Caller::with_any_cost(turn);
+            let is_behind =
+                remote.queues.ahead_of(key.key, caller, || (key.rules(), now)).is_in_line;
             if is_behind && slept_at != Some(denied.index()) {
                 longest = Some(aged(denied, now - came_at).or_longer(longest));
             }

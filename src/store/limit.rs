@@ -25,8 +25,9 @@ use super::{
     striped::{Stripe, Striped},
 };
 use crate::{
-    engine::{Algorithm, Operation, Reply, Rules, Turn},
+    engine::{Algorithm, Operation, Reply, Rules},
     keyed::{KeyedBuilder, KeyedLimiter},
+    local::queue::Caller,
     local::{new_issuer, queue::Queue},
     quota::Quota,
     units::Nanos,
@@ -250,8 +251,12 @@ impl<'a> KeyRef<'a> {
         Lookup { hash: self.hash(), key: self.key, limiter, named_quota }
     }
 
-    pub fn ahead_of(&self, remote: &Remote, turn: Turn) -> u64 {
-        remote.queues.ahead_of(self.key, turn, || (self.rules(), self.limit.link().now())).tokens.0
+    pub fn ahead_of(&self, remote: &Remote, caller: Caller) -> u64 {
+        remote
+            .queues
+            .ahead_of(self.key, caller, || (self.rules(), self.limit.link().now()))
+            .tokens
+            .0
     }
 
     pub fn step(&self, operation: Operation) -> Step<'a> {

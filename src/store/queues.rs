@@ -12,7 +12,7 @@ use crate::{
     engine::{Rules, Turn, meter::AnyMeter},
     local::{
         Entry, Position, Wakeups,
-        queue::{Ahead, Queue},
+        queue::{Ahead, Caller, Queue},
     },
     units::{Time, Tokens},
 };
@@ -68,17 +68,22 @@ impl Queues {
         });
     }
 
-    /// What to leave for those who are senior to `turn`. Only if anyone waits does it `read`
+    /// What to leave for those who are senior to `caller`. Only if anyone waits does it `read`
     /// the rules and the time.
-    pub fn ahead_of(&self, key: &[u8], turn: Turn, read: impl FnOnce() -> (Rules, Time)) -> Ahead {
+    pub fn ahead_of(
+        &self,
+        key: &[u8],
+        caller: Caller,
+        read: impl FnOnce() -> (Rules, Time),
+    ) -> Ahead {
         let ahead = self.visit(key, |Waiters { queue, called }, wakeups| {
             let (rules, now) = read();
             queue.drop_lapsed(now, wakeups);
             // Its seniors are being charged at this moment, and must not count twice.
-            if called.contains(&turn) {
+            if called.contains(&caller.turn) {
                 return Ahead::default();
             }
-            queue.ahead_of(turn, rules.algorithm, &rules.quota, now)
+            queue.ahead_of(caller, None, &rules, now)
         });
         ahead.unwrap_or_default()
     }

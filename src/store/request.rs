@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     answer::Granted,
-    engine::{Mode, Priority, Take, Turn},
+    engine::{Mode, Take},
+    local::queue::Caller,
 };
 
 /// Keeps one call on a store short.
@@ -59,8 +60,7 @@ impl Request<'_, '_> {
         let mut take = (self.take)(index, cost);
         take.lockout = key.limit.settings.lockout;
         if let Some(remote) = key.limit.remote() {
-            let turn = take.waiting.map_or(Turn::last(Priority::Normal), |waiting| waiting.turn);
-            take.ahead = key.ahead_of(remote, turn);
+            take.ahead = key.ahead_of(remote, Caller::of(&take));
         }
         take
     }

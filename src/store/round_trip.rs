@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     answer::{Denied, Granted, Reason, Receipt, Release},
-    engine::{Operation, Priority, Reply, Take, Turn},
+    engine::{Operation, Priority, Reply, Take},
+    local::queue::Caller,
 };
 
 /// One key, which the request may name more than once.
@@ -199,7 +200,7 @@ impl<'a> Asked<'a> {
         let Self { key, remote, take, sent, .. } = *self;
         // A waiter's refusal is no breach, and depends on its place in line.
         let is_like_any_callers = take.waiting.is_none_or(|waiting| {
-            let is_last = take.ahead == key.ahead_of(remote, Turn::last(Priority::Normal));
+            let is_last = take.ahead == key.ahead_of(remote, Caller::newcomer());
             is_last && waiting.turn.priority == Priority::Normal && take.lockout.is_none()
         });
         if request.is_plain_charge() && is_like_any_callers {

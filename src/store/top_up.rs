@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     answer::{Balance, Denied, Granted, Reason, Receipt},
-    engine::{Algorithm, Operation, Priority, Take, Turn},
+    engine::{Algorithm, Operation, Take},
+    local::queue::Caller,
     units::{Nanos, Time},
 };
 
@@ -107,7 +108,7 @@ impl Task<'_> {
     async fn take(&self) -> Option<Granted> {
         let Self { key, remote, ref top_up, .. } = *self;
         let holder = new_holder(key);
-        let ahead = key.ahead_of(remote, Turn::last(Priority::Normal));
+        let ahead = key.ahead_of(remote, Caller::newcomer());
         let take = Take { ahead, holder: Some(holder), ..Take::between(top_up.least, top_up.most) };
         let reply = key.call_unless_open(Operation::Take(take)).await;
         match reply.and_then(|reply| Ok(reply.into_result()?)) {

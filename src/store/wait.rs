@@ -29,6 +29,7 @@ use crate::{
     answer::{Denied, Wait},
     engine::{Mode, Priority, Turn},
     joint::attempt::Grants,
+    local::queue::Caller,
     units::{Nanos, Time},
     wait::{
         Patience,
@@ -167,7 +168,8 @@ fn may_overtake(waiter: &Waiter<'_>) -> bool {
 }
 
 fn tokens_ahead(parts: &[Part<'_>], turn: Turn) -> u64 {
-    let each = parts.iter().filter_map(|(key, _)| Some(key.ahead_of(key.limit.remote()?, turn)));
+    let caller = Caller::with_any_cost(turn);
+    let each = parts.iter().filter_map(|(key, _)| Some(key.ahead_of(key.limit.remote()?, caller)));
     each.fold(0, u64::saturating_add)
 }
 

@@ -121,6 +121,16 @@ fn what_cannot_be_served_in_time_is_refused_at_once() {
 }
 
 #[test]
+fn leaky_buckets_keep_no_turn_empty_for_a_senior_who_comes_much_later() {
+    let leaky = Algorithm::LeakyBucket { delay_after: 0 };
+    for each_sends in [10, 60] {
+        let clients: Vec<_> = (0..600).map(|it| it / each_sends).collect();
+        // One passes at once, and then one each 20 ms for five seconds.
+        assert_eq!(held_and_served(leaky, ["10/s", "50/s"], &clients), (251, 251), "{each_sends}");
+    }
+}
+
+#[test]
 fn a_timeout_allows_for_the_line_and_for_a_senior_who_comes_as_it_ends() {
     for (timeout, at_once) in [(699, Some(Err(Reason::TimedOut))), (700, None)] {
         let clock = ManualClock::new();
