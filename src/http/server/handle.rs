@@ -49,7 +49,8 @@ impl LimitHandle {
         usage_of(&self.limits, &self.debits(charge)?).await
     }
 
-    /// Forgets the key's usage, under earlier plans too, and ends any ban or lockout.
+    /// Forgets the key's usage under the charge's plan, and under earlier plans with
+    /// [the usual periods](crate::guide::http_plans#rare-cases). It also ends any ban or lockout.
     pub async fn reset(&self, charge: &Charge) -> Result<(), StoreError> {
         let keys = self.all_keys(charge)?;
         try_join_all(keys.iter().map(|debit| key_of(&self.limits, debit).reset())).await.map(drop)

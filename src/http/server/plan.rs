@@ -80,7 +80,8 @@ pub fn suffix_of_period(period: Duration) -> String {
 
 /// Those of the periods that most plans are made of.
 pub fn usual_suffixes() -> impl Iterator<Item = String> {
-    let texts = ["1 in flight", "1/s", "1/min", "1/h", "1/day", "1/7d", "1/month", "1/year"];
+    let texts =
+        ["1 in flight", "1/s", "1/min", "1/h", "1/day", "1/7d", "1/30d", "1/month", "1/year"];
     texts.into_iter().flat_map(str::parse).map(|quota: Quota| suffix_of_period(quota.period()))
 }
 
