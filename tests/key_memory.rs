@@ -12,8 +12,8 @@ const KEYS: u64 = 5_000;
 
 #[test]
 fn a_bucket_or_a_window_takes_16_bytes_beside_its_key() {
-    // 8 for the key, 16 for its state and 1 for the index, in a table that is at least 7/16 full.
-    const MOST_BYTES: usize = (8 + 16 + 1) * 16 / 7;
+    // 8 for the key, 16 for its state and 1 for the index, in tables that are over 5/8 full.
+    const MOST_BYTES: usize = (8 + 16 + 1) * 8 / 5 - 1;
     let (default, plan) = (Quota::per_minute(50), Quota::per_minute(70));
     for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
         let clock = ManualClock::new();

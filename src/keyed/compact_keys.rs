@@ -3,20 +3,18 @@
 use std::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
-    hint::black_box,
 };
-
-use hashbrown::HashTable;
 
 use super::{
     entry::Compact,
     stored_key::{AnyKey, StoredKey, TextKey, is_string},
+    tight_table::TightTable,
 };
 
 /// The type of the keys decides which table is used. The other stays empty.
 pub struct CompactKeys<K> {
-    any: HashTable<AnyKey<K>>,
-    text: HashTable<TextKey>,
+    any: TightTable<AnyKey<K>>,
+    text: TightTable<TextKey>,
 }
 
 /// Evaluates `$body` with `$table` bound to the table in use.
@@ -35,45 +33,43 @@ macro_rules! with_table {
 
 impl<K> CompactKeys<K> {
     pub fn new() -> Self {
-        Self { any: HashTable::new(), text: HashTable::new() }
+        Self { any: TightTable::new(), text: TightTable::new() }
     }
 
     pub fn len(&self) -> usize {
         with_table!(self, |table| table.len())
     }
 
-    #[inline(always)]
     pub fn num_buckets(&self) -> usize {
         with_table!(self, |table| table.num_buckets())
     }
 
     /// The index and the state of each key.
     pub fn states(&self) -> impl Iterator<Item = (usize, &Compact)> {
-        let indexes = self.any.iter_buckets().chain(self.text.iter_buckets());
+        let indexes = self.any.indexes().chain(self.text.indexes());
         indexes.filter_map(|index| Some((index, self.get(index)?)))
     }
 
-    #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&Compact> {
-        with_table!(self, |table| Some(&table.get_bucket(index)?.state))
+        with_table!(self, |table| Some(&table.get(index)?.state))
     }
 
     pub fn get_mut(&mut self, index: usize) -> Option<&mut Compact> {
-        with_table!(self, |table| Some(&mut table.get_bucket_mut(index)?.state))
+        with_table!(self, |table| Some(&mut table.get_mut(index)?.state))
     }
 
     pub fn key_at(&self, index: usize) -> Option<K>
     where
         K: Clone,
     {
-        with_table!(self, |table| Some(table.get_bucket(index)?.clone().into_key()))
+        with_table!(self, |table| Some(table.get(index)?.clone().into_key()))
     }
 
     pub fn index_of<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<usize>
     where
         K: Borrow<Q>,
     {
-        with_table!(self, |table| table.find_bucket_index(hash, is_for::<K, _, _>(key)))
+        with_table!(self, |table| table.index_of(hash, is_for::<K, _, _>(key)))
     }
 
     #[inline(always)]
@@ -81,31 +77,19 @@ impl<K> CompactKeys<K> {
     where
         K: Borrow<Q>,
     {
-        self.start_fetching(hash);
-        with_table!(self, |table| Some(&mut table.find_mut(hash, is_for::<K, _, _>(key))?.state))
-    }
-
-    /// Reads the bucket where the search for `hash` starts, which most keys are in or next to. In a
-    /// large table that cache miss then overlaps with the one for the table's index. The benchmark
-    /// "key-sizes" shows the gain.
-    #[inline(always)]
-    fn start_fetching(&self, hash: u64) {
-        if let Some(state) = self.get(hash as usize & (self.num_buckets() - 1)) {
-            black_box(state.charged_at);
-        }
+        with_table!(self, |table| {
+            table.start_fetching(hash, |stored| stored.state.charged_at.0);
+            Some(&mut table.find_mut(hash, is_for::<K, _, _>(key))?.state)
+        })
     }
 
     /// Takes a key out, and hands it over.
     pub fn take(&mut self, index: usize) -> Option<K> {
-        with_table!(self, |table| Some(table.get_bucket_entry(index).ok()?.remove().0.into_key()))
+        with_table!(self, |table| Some(table.remove(index)?.into_key()))
     }
 
     pub fn discard(&mut self, index: usize) {
-        with_table!(self, |table| {
-            if let Ok(entry) = table.get_bucket_entry(index) {
-                entry.remove();
-            }
-        });
+        with_table!(self, |table| drop(table.remove(index)));
     }
 
     /// Takes out every key that follows the default quota.
@@ -128,7 +112,7 @@ impl<K: Hash> CompactKeys<K> {
     ) -> usize {
         with_table!(self, |table| {
             let stored = StoredKey::new(key, state);
-            table.insert_unique(hash, stored, rehash::<K, _>(hasher)).bucket_index()
+            table.insert(hash, stored, rehash::<K, _>(hasher))
         })
     }
 
@@ -142,7 +126,7 @@ impl<K: Hash> CompactKeys<K> {
     ) -> usize {
         with_table!(self, |table| {
             let stored = StoredKey::<K>::copy_of(key, state);
-            table.insert_unique(hash, stored, rehash::<K, _>(hasher)).bucket_index()
+            table.insert(hash, stored, rehash::<K, _>(hasher))
         })
     }
 
@@ -152,7 +136,7 @@ impl<K: Hash> CompactKeys<K> {
 }
 
 #[inline(always)]
-fn is_for<K: Borrow<Q>, Q: Eq + ?Sized, T: StoredKey<K>>(key: &Q) -> impl Fn(&T) -> bool {
+fn is_for<K: Borrow<Q>, Q: Eq + ?Sized, T: StoredKey<K>>(key: &Q) -> impl Fn(&T) -> bool + Copy {
     |stored| stored.is(key)
 }
 

@@ -6,6 +6,7 @@
 use std::{
     borrow::Borrow,
     hash::{BuildHasher, Hash},
+    mem::ManuallyDrop,
 };
 
 use super::{
@@ -107,7 +108,8 @@ impl Compact {
         if quota.calendar().is_some() {
             return None;
         }
-        match AnyMeter::new(algorithm, quota, self.charged_at) {
+        // A new meter owns no memory, and a call to drop it would keep it out of registers.
+        match *ManuallyDrop::new(AnyMeter::new(algorithm, quota, self.charged_at)) {
             AnyMeter::Bucket(meter) => self.take_on(meter, now, request, locks_out),
             AnyMeter::FixedWindow(meter) => self.take_on(meter, now, request, locks_out),
             AnyMeter::SlidingWindow(meter) => self.take_on(meter, now, request, locks_out),

@@ -125,8 +125,8 @@ impl<K> Shard<K> {
         for turn in 0..sizes[0].max(sizes[1]).min(MOST_BUCKETS) {
             for (table, locate) in [Location::Compact, Location::Full].into_iter().enumerate() {
                 if turn < sizes[table] {
-                    // Sizes are powers of two.
-                    self.hands[table] = (self.hands[table] + 1) & (sizes[table] - 1);
+                    let next = self.hands[table] + 1;
+                    self.hands[table] = if next < sizes[table] { next } else { 0 };
                     self.sample(context.algorithm, locate(self.hands[table]), &mut search);
                 }
             }
