@@ -130,12 +130,18 @@ pub fn sizes(report: &mut Report) {
     for keys in SIZES {
         let mut cells = vec![grouped(keys)];
         for (kind, ratios) in ratios.iter_mut().enumerate() {
-            let mut sides = match kind {
-                0 => sides(against_governor(String::new(), traffic(keys, false, scramble), 1)),
-                1 => sides(against_governor(String::new(), traffic(keys, false, text), 1)),
-                _ => cold_strings(keys),
+            let measure = || {
+                let mut sides = match kind {
+                    0 => sides(against_governor(String::new(), traffic(keys, false, scramble), 1)),
+                    1 => sides(against_governor(String::new(), traffic(keys, false, text), 1)),
+                    _ => cold_strings(keys),
+                };
+                alternate(&mut sides.each_mut())
             };
-            let nanos = alternate(&mut sides.each_mut());
+            // Where a table's pages happen to lie decides how well it fits the cache.
+            let mut runs = [measure(), measure(), measure()];
+            runs.sort_by(|a, b| (a[1] / a[0]).total_cmp(&(b[1] / b[0])));
+            let [_, nanos, _] = runs;
             ratios.push(nanos[1] / nanos[0]);
             cells.push(format!("{:.2} ({:.0} / {:.0})", nanos[1] / nanos[0], nanos[0], nanos[1]));
         }

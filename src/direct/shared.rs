@@ -226,7 +226,7 @@ impl<M: InWord, C: Clock> Direct<M, C> {
 /// It takes about half a microsecond, which is several trips of a cache line between cores, and a call
 /// does it only once. The benchmark "contention" shows the trade between the rate and the tail.
 fn back_off() {
-    let spins = if cfg!(rateweir_loom) { 1 } else { 19 };
+    let spins = if cfg!(rateweir_loom) { 1 } else { 20 };
     (0..spins).for_each(|_| spin_loop());
 }
 
