@@ -20,7 +20,10 @@ use crate::{
 /// Above the value lie the low bits of the settings' version, so that a compare-and-swap fails when
 /// they have changed. No value is this high.
 const VALUE_MASK: u64 = (1 << VALUE_BITS) - 1;
-const CLOSED: u64 = u64::MAX;
+/// The top bit means nothing. A thread flips it to make another's compare-and-swap fail.
+const NUDGE: u64 = 1 << 63;
+const VERSION_MASK: u64 = !VALUE_MASK & !NUDGE;
+const CLOSED: u64 = VALUE_MASK;
 /// On a clock that never steps back, the last charge is dated this much late, so that a busy
 /// limiter need not write the time on every call.
 const DATING_SLACK: Nanos = Nanos(10_000);
@@ -79,13 +82,14 @@ impl FastPath {
         // The word is read before the clock. The other way round, a thread preempted in between would
         // judge a newer state at an older time, and be refused by a limiter that has tokens.
         let word = self.word.load(Acquire);
-        if word == CLOSED {
+        if is_closed(word) {
             return Err(Miss::Closed);
         }
         self.take_at::<M>(word, Time(clock.now_nanos()), algorithm, clock, request)
     }
 
-    /// Tries again for a grant, after a race for the word `lost`.
+    /// Tries again for a grant, after a race for the word `lost`. A thread that is making a run of
+    /// calls would win again and again, so this first makes it lose once.
     ///
     /// This thread has the cache line for only a few nanoseconds at a time, which is too short to
     /// read the clock, so it reads that first. A charge made since then overstates the usage a little.
@@ -98,10 +102,11 @@ impl FastPath {
         clock: &impl Clock,
         request: &Take,
     ) -> Option<Decision> {
+        let now = Time(clock.now_nanos());
+        self.word.fetch_xor(NUDGE, Relaxed);
         if request.least < request.most {
             return None;
         }
-        let now = Time(clock.now_nanos());
         for _ in 0..MOST_TRIES_AT_ONE_TIME {
             let word = self.word.load(Acquire);
             let is_recent = Time(self.charged_by.load(Relaxed)) <= now + DATING_SLACK.times(2);
@@ -173,7 +178,7 @@ impl FastPath {
     pub fn close(&self, opening: &mut Opening) -> Option<u64> {
         let opened = opening.word.take()?;
         let word = self.word.swap(CLOSED, AcqRel);
-        (word != opened).then_some(word & VALUE_MASK)
+        Some(word & VALUE_MASK).filter(|&value| value != opened & VALUE_MASK)
     }
 
     /// The meter of a value from [`close`](Self::close), whose last charge was no later than `now`.
@@ -199,5 +204,10 @@ impl FastPath {
 
 #[inline(always)]
 fn has_same_settings(word: u64, open_word: u64) -> bool {
-    word != CLOSED && word >> VALUE_BITS == open_word >> VALUE_BITS
+    !is_closed(word) && word & VERSION_MASK == open_word & VERSION_MASK
+}
+
+#[inline(always)]
+fn is_closed(word: u64) -> bool {
+    word & VALUE_MASK == CLOSED
 }

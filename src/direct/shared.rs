@@ -114,16 +114,15 @@ impl<M: InWord, C: Clock> Direct<M, C> {
         for races_lost in 0..MOST_RACES {
             match miss {
                 Miss::NeedsLock => break,
-                Miss::LostRace(word) => {
-                    if races_lost == 0 {
-                        back_off();
-                    }
+                Miss::LostRace(word) if races_lost == 0 => {
+                    back_off();
                     let Self { fast_path, algorithm, clock, .. } = self;
                     let grant = fast_path.grant_after_race::<M>(word, *algorithm, clock, &request);
                     if let Some(grant) = grant {
                         return grant.into_reply(request.mode);
                     }
                 }
+                Miss::LostRace(_) => {}
                 Miss::Closed => {
                     let mut wakeups = Wakeups::default();
                     let mut locked = self.locked.lock();

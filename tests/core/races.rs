@@ -130,3 +130,18 @@ fn the_loser_of_a_race_gets_all_that_is_there_when_it_asks_for_a_range() {
     clock.then(&bucket, rival).then(&bucket, rival);
     assert_eq!(bucket.try_acquire_up_to(10).unwrap().cost(), 9);
 }
+
+#[test]
+fn a_lost_race_does_not_open_a_limiter_that_has_been_paused_meanwhile() {
+    let clock = Contested::default();
+    let bucket = Arc::new(TokenBucket::with_clock(Quota::per_hour(10), clock.clone()));
+    clock
+        .then(&bucket, |bucket, _| take(bucket, 1))
+        .then(&bucket, |bucket, _| bucket.pause(SECOND));
+    for _ in 0..2 {
+        assert_eq!(bucket.try_acquire(1).unwrap_err().reason(), Reason::Paused);
+    }
+    assert!(clock.is_played_out());
+    bucket.resume();
+    assert_eq!(bucket.available(), 9);
+}
