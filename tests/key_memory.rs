@@ -11,6 +11,20 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const KEYS: u64 = 5_000;
 
 #[test]
+fn key_memory() {
+    a_bucket_or_a_window_takes_16_bytes_beside_its_key();
+    a_string_of_40_bytes_needs_no_allocation_of_its_own();
+}
+
+fn a_string_of_40_bytes_needs_no_allocation_of_its_own() {
+    let limiter = KeyedLimiter::<String>::new(Quota::per_day(50));
+    let keys: Vec<_> = (0..KEYS).map(|key| format!("{key:040}")).collect();
+    let region = Region::new(ALLOCATOR);
+    assert!(keys.iter().all(|key| limiter.try_acquire(key, 1).is_ok()));
+    // Only the tables have been allocated, as they grew.
+    assert!(region.change().allocations < keys.len() / 4);
+}
+
 fn a_bucket_or_a_window_takes_16_bytes_beside_its_key() {
     // 8 for the key, 16 for its state and 1 for the index, in tables that are over 5/8 full.
     const MOST_BYTES: usize = (8 + 16 + 1) * 8 / 5 - 1;

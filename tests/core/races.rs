@@ -68,14 +68,16 @@ fn the_loser_of_a_race_is_charged_once_beside_the_winners() {
 
 #[test]
 fn the_loser_of_a_race_is_not_refused_by_an_old_reading() {
-    let clock = Contested::default();
-    let bucket = Arc::new(TokenBucket::with_clock(Quota::per_second(2), clock.clone()));
-    clock.then(&bucket, |bucket, _| take(bucket, 1)).then(&bucket, |bucket, time| {
-        time.advance(10 * SECOND);
-        take(bucket, 1);
-    });
-    assert_eq!(bucket.try_acquire(1).unwrap().remaining(), 0);
-    assert!(clock.is_played_out());
+    for stall in [Duration::from_micros(2), 10 * SECOND] {
+        let (clock, quota) = (Contested::default(), Quota::per_second(1_000_000).with_burst(2));
+        let bucket = Arc::new(TokenBucket::with_clock(quota, clock.clone()));
+        clock.then(&bucket, |bucket, _| take(bucket, 1)).then(&bucket, move |bucket, time| {
+            time.advance(stall);
+            take(bucket, 1);
+        });
+        assert_eq!(bucket.try_acquire(1).unwrap().remaining(), 0);
+        assert!(clock.is_played_out());
+    }
 }
 
 #[test]
