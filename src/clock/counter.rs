@@ -85,7 +85,8 @@ impl Counter {
     #[cold]
     fn set(&self, ticks: impl Fn() -> u64, true_time: impl Fn() -> Time) -> Time {
         let _setting = self.setting.lock();
-        let scaled = self.scaled(ticks());
+        let (time, scaled) = self.read_both(ticks, true_time);
+        // Another thread may have set it, or it may have come back into range.
         if let Some(time) = self.trusted(scaled) {
             return time;
         }
@@ -93,10 +94,11 @@ impl Counter {
             self.offset.fetch_add(self.scale, Relaxed);
             return after_wrap;
         }
-        let (time, scaled) = self.read_both(ticks, true_time);
         let set_at = Time(self.set_at.load(Relaxed));
         let by_old_offset = Time(scaled.wrapping_add(self.offset.load(Relaxed)));
-        let is_standing_still = time < set_at && by_old_offset < set_at + TRUSTED_FOR;
+        // Further behind, it has restarted. It can still be a little behind once the true time is not.
+        let is_catching_up = time < set_at || set_at - by_old_offset <= TRUSTED_FOR;
+        let is_standing_still = by_old_offset < set_at && is_catching_up;
         let latest_told = if is_standing_still { set_at } else { set_at + TRUSTED_FOR };
         let now = time.max(latest_told);
         self.set_at.store(now.0, Relaxed);
@@ -147,6 +149,21 @@ mod tests {
                 let truth = START + Nanos(elapsed);
                 let told = counter.read(|| ticks, || truth);
                 assert!(told >= latest && told.0.abs_diff(truth.0) <= 11_000, "call {call}");
+                latest = told;
+            }
+        }
+    }
+
+    #[test]
+    fn time_that_passes_while_it_is_set_never_makes_it_jump() {
+        for parts_per_million in [999_900, 1_000_020, 1_000_100, 1_001_000] {
+            let (counter, elapsed, mut latest) = (counter(), std::cell::Cell::new(0), Time(0));
+            let pass = || elapsed.replace(elapsed.get() + 170);
+            let ticks = || (product(pass(), parts_per_million) / 1_000_000) as u64;
+            while elapsed.get() < TRUSTED_FOR.times(20).0 {
+                let told = counter.read(ticks, || START + Nanos(pass()));
+                let error = told.0.abs_diff(START.0 + elapsed.get());
+                assert!(told >= latest && error <= 11_000, "{parts_per_million}: {error} ns");
                 latest = told;
             }
         }
