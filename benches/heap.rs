@@ -10,6 +10,7 @@ mod measure;
 
 use std::{
     alloc::System,
+    hash::Hash,
     iter::successors,
     ops::RangeInclusive,
     time::{Duration, Instant},
@@ -43,7 +44,13 @@ fn bytes_a_key(call: &dyn Fn(u64) -> bool) -> Vec<f64> {
     bytes
 }
 
-fn report_sizes(report: &mut Report, kind: &str, sides: &[Vec<f64>; 2]) {
+fn report_sizes<K: Hash + Eq + Clone>(report: &mut Report, kind: &str, key_of: fn(u64) -> K) {
+    let ours = KeyedLimiter::<K>::builder(LIVE).max_keys(1 << 22).build();
+    let governor = Governor::keyed(governor_live());
+    let sides = [
+        bytes_a_key(&|key| ours.try_acquire(&key_of(key), 1).is_ok()),
+        bytes_a_key(&|key| governor.check_key(&key_of(key)).is_ok()),
+    ];
     let mut row = |label: &str, cell: fn(&[f64]) -> String| {
         report.row(&[label.into(), cell(&sides[0]), cell(&sides[1])]);
     };
@@ -61,23 +68,8 @@ fn report_sizes(report: &mut Report, kind: &str, sides: &[Vec<f64>; 2]) {
 fn main() {
     let mut report = Report::default();
     report.table(&["", "rateweir", "governor"]);
-    let ours = KeyedLimiter::<u64>::builder(LIVE).max_keys(1 << 22).build();
-    let governor = Governor::keyed(governor_live());
-    let sides = [
-        bytes_a_key(&|key| ours.try_acquire(&key, 1).is_ok()),
-        bytes_a_key(&|key| governor.check_key(&key).is_ok()),
-    ];
-    drop((ours, governor));
-    report_sizes(&mut report, "u64", &sides);
-
-    let ours = KeyedLimiter::<String>::builder(LIVE).max_keys(1 << 22).build();
-    let governor = Governor::keyed(governor_live());
-    let sides = [
-        bytes_a_key(&|key| ours.try_acquire(&text(key), 1).is_ok()),
-        bytes_a_key(&|key| governor.check_key(&text(key)).is_ok()),
-    ];
-    drop((ours, governor));
-    report_sizes(&mut report, "32-byte string", &sides);
+    report_sizes(&mut report, "u64", |key| key);
+    report_sizes(&mut report, "32-byte string", text);
 
     let rounds = [(); 3].map(|()| {
         let (ours, governor) =

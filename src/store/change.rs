@@ -13,8 +13,7 @@ use super::{
 use crate::{
     answer::{Granted, Usage},
     engine::{Operation, Reply},
-    local::queue::Caller,
-    local::queue::Queue,
+    local::queue::{Caller, Queue},
     rate_limiter::RateLimiter,
     units::Nanos,
 };

@@ -27,8 +27,10 @@ use super::{
 use crate::{
     engine::{Algorithm, Operation, Reply, Rules},
     keyed::{KeyedBuilder, KeyedLimiter},
-    local::queue::Caller,
-    local::{new_issuer, queue::Queue},
+    local::{
+        new_issuer,
+        queue::{Caller, Queue},
+    },
     quota::Quota,
     units::Nanos,
 };
@@ -252,11 +254,8 @@ impl<'a> KeyRef<'a> {
     }
 
     pub fn ahead_of(&self, remote: &Remote, caller: Caller) -> u64 {
-        remote
-            .queues
-            .ahead_of(self.key, caller, || (self.rules(), self.limit.link().now()))
-            .tokens
-            .0
+        let read = || (self.rules(), self.limit.link().now());
+        remote.queues.ahead_of(self.key, caller, read).tokens.0
     }
 
     pub fn step(&self, operation: Operation) -> Step<'a> {

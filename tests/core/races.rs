@@ -8,7 +8,7 @@ use std::{
 
 use rateweir::*;
 
-const SECOND: Duration = Duration::from_secs(1);
+use crate::support::{ms, secs};
 
 type Move = Box<dyn FnOnce() + Send>;
 
@@ -68,7 +68,7 @@ fn the_loser_of_a_race_is_charged_once_beside_the_winners() {
 
 #[test]
 fn the_loser_of_a_race_is_not_refused_by_an_old_reading() {
-    for stall in [Duration::from_micros(2), 10 * SECOND] {
+    for stall in [Duration::from_micros(2), secs(10)] {
         let (clock, quota) = (Contested::default(), Quota::per_second(1_000_000).with_burst(2));
         let bucket = Arc::new(TokenBucket::with_clock(quota, clock.clone()));
         clock.then(&bucket, |bucket, _| take(bucket, 1)).then(&bucket, move |bucket, time| {
@@ -86,12 +86,12 @@ fn the_loser_of_a_race_is_charged_in_the_window_that_has_begun_meanwhile() {
     let window = Arc::new(FixedWindow::with_clock(Quota::per_second(5), clock.clone()));
     take(&*window, 1);
     clock.then(&window, |window, _| take(window, 1)).then(&window, |window, time| {
-        time.advance(SECOND);
+        time.advance(secs(1));
         take(window, 1);
     });
     let granted = window.try_acquire(2).unwrap();
     assert!(clock.is_played_out());
-    assert_eq!((granted.remaining(), granted.reset_after()), (2, SECOND));
+    assert_eq!((granted.remaining(), granted.reset_after()), (2, secs(1)));
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn stalled_for(stall: Duration) -> Arc<TokenBucket<Contested>> {
 
 #[test]
 fn a_stall_after_a_lost_race_leaves_the_grant_true() {
-    let stall = Duration::from_millis(8);
+    let stall = ms(8);
     assert_eq!(stalled_for(stall).try_acquire(1).unwrap().remaining(), 8);
     assert_eq!(stalled_for(stall).try_acquire_up_to(8).unwrap().cost(), 8);
 }
@@ -139,7 +139,7 @@ fn a_lost_race_does_not_open_a_limiter_that_has_been_paused_meanwhile() {
     let bucket = Arc::new(TokenBucket::with_clock(Quota::per_hour(10), clock.clone()));
     clock
         .then(&bucket, |bucket, _| take(bucket, 1))
-        .then(&bucket, |bucket, _| bucket.pause(SECOND));
+        .then(&bucket, |bucket, _| bucket.pause(secs(1)));
     for _ in 0..2 {
         assert_eq!(bucket.try_acquire(1).unwrap_err().reason(), Reason::Paused);
     }

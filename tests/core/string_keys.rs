@@ -3,12 +3,11 @@
 use std::{
     borrow::Borrow,
     hash::{Hash, Hasher},
-    time::Duration,
 };
 
 use rateweir::*;
 
-const HOUR: Duration = Duration::from_secs(3600);
+use crate::support::secs;
 
 fn limiter(clock: &ManualClock) -> KeyedLimiter<String> {
     KeyedLimiter::builder(Quota::per_hour(10)).clock(clock.clone()).build()
@@ -48,7 +47,7 @@ fn a_text_keeps_its_usage_through_a_pause_and_a_change_of_the_default() {
     let (limiter, texts) = (limiter(&ManualClock::new()), texts());
     for text in &texts {
         limiter.try_acquire(text, 4).unwrap();
-        limiter.key(text).pause(HOUR);
+        limiter.key(text).pause(secs(3_600));
         limiter.key(text).resume();
     }
     limiter.set_quota(Quota::per_hour(20));
@@ -68,7 +67,7 @@ fn a_text_is_still_found_after_the_table_has_grown_and_shrunk() {
     for passing in 0..300 {
         limiter.try_acquire(&passing.to_string(), 1).unwrap();
     }
-    clock.advance(HOUR / 2);
+    clock.advance(secs(1_800));
     for _ in 0..50 {
         assert!(kept.iter().all(|text| limiter.key(text).available() == 5));
     }
